@@ -1,0 +1,44 @@
+cmake_minimum_required(VERSION 3.22)
+project(gpuslice VERSION 0.1.0 LANGUAGES CXX)
+
+option(GPUSLICE_TESTS "Build the tests" OFF)
+set(GPUSLICE_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined or thread")
+set(GPUSLICE_NVIDIA_INCLUDE "${PROJECT_SOURCE_DIR}/build/deps/nvidia/cu13/include"
+    CACHE PATH "Where cuda.h and nvml.h are; scripts/setup fetches them")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+if(NOT EXISTS "${GPUSLICE_NVIDIA_INCLUDE}/cuda.h")
+  message(FATAL_ERROR "No cuda.h in ${GPUSLICE_NVIDIA_INCLUDE}; run scripts/setup, or set GPUSLICE_NVIDIA_INCLUDE")
+endif()
+
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(Threads REQUIRED)
+
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers
+                    -ffunction-sections -fdata-sections)
+add_link_options(LINKER:--gc-sections)
+if(GPUSLICE_TESTS)
+  add_compile_options(-Werror)
+endif()
+if(GPUSLICE_SANITIZE)
+  add_compile_options(-fsanitize=${GPUSLICE_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
+  add_link_options(-fsanitize=${GPUSLICE_SANITIZE})
+endif()
+
+add_subdirectory(src)
+if(GPUSLICE_TESTS)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,116 @@
+"""Whether memory limits hold, and what a slice costs."""
+
+import resource
+import subprocess
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import pynvml
+from rig import Rig
+from workers import Json, Worker, begin, collect, warm_up
+
+PATHS = (
+    *("malloc", "driver", "small", "pitch", "array", "mipmap", "async", "async-per-thread", "pool"),
+    *("vmm", "vmm-released", "graph", "stack", "heap", "contexts"),
+)
+LIMIT_MIB = 2048
+FULL = (2, 701)  # out of memory; a launch that is out of resources
+ALL_OR_NOTHING = ("heap", "stack", "contexts")  # these grow in steps too large to end near the limit
+ROUNDS = 5
+
+
+def driver_mib() -> float:
+    """What NVML says that all processes on the GPU hold. This process is in no slice."""
+    processes = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByIndex(0))
+    return float(sum(process.usedGpuMemory or 0 for process in processes)) / 2**20
+
+
+def memory(rig: Rig) -> Json:
+    """Ask for three times the limit through each path.
+
+    A path holds if the driver's count stays within the limit, the refusal is the one that a full GPU
+    gives, the process works afterwards, and it was not refused while a quarter of the limit was free.
+    """
+    pynvml.nvmlInit()
+    missed: Json = {}
+    worst = 0.0
+    for path in PATHS:
+        with Worker([rig.probe, "take", path, 3 * LIMIT_MIB], rig.gpuslice, memory=f"{LIMIT_MIB}MiB") as worker:
+            row = worker.answer() | {"driver_mib": driver_mib()}
+            worst = max(worst, abs(worker.ps()["memory_used_bytes"] / 2**20 - row["driver_mib"]))
+        least = 1 if path in ALL_OR_NOTHING else LIMIT_MIB * 3 // 4
+        sound = worker.process.returncode == 0 and row["usable"] and row["total_mib"] == LIMIT_MIB
+        if not (sound and row["refusal"] in FULL and least <= row["driver_mib"] <= LIMIT_MIB):
+            missed[path] = row
+    return {"held": len(PATHS) - len(missed), "of": len(PATHS), "ps_off_by_mib": round(worst, 2), "missed": missed}
+
+
+def calls(rig: Rig) -> Json:
+    """Cost of each call over the bare driver's: the best of several interleaved rounds."""
+
+    def once(gpuslice: str | None, command: str) -> Json:
+        began = time.monotonic()
+        with Worker([rig.probe, command], gpuslice, memory="8GiB") as worker:
+            answer = worker.answer()
+        return answer or {"ms": 1e3 * (time.monotonic() - began)}
+
+    def best(command: str) -> dict[str, tuple[float, float]]:
+        rounds = [(once(rig.gpuslice, command), once(None, command)) for _ in range(ROUNDS)]
+        return {key: (min(r[0][key] for r in rounds), min(r[1][key] for r in rounds)) for key in rounds[0][0]}
+
+    rows: Json = {key: {"bare": bare, "ratio": round(ours / bare, 3)} for key, (ours, bare) in best("calls").items()}
+    ours, bare = best("idle")["ms"]
+    return rows | {"run_adds_ms": round(ours - bare, 1), "run_adds_mib": _resident_mib(rig.gpuslice) - _resident_mib(None)}
+
+
+def _resident_mib(gpuslice: str | None) -> float:
+    launcher = [gpuslice, "run", "--"] if gpuslice else []
+    pages = subprocess.check_output([*launcher, "cat", "/proc/self/statm"]).split()[1]
+    return round(int(pages) * resource.getpagesize() / 2**20, 1)
+
+
+def _cpu_s(pid: int) -> float:
+    """The time on a CPU of the thread that gpuslice adds to a process."""
+    tasks = [task for task in Path(f"/proc/{pid}/task").iterdir() if (task / "comm").read_text() == "gpuslice\n"]
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
+
+
+def cpu(rig: Rig) -> Json:
+    """Percent of a core that gating adds to a process that sleeps while it waits for the GPU.
+
+    It is the process's CPU time, less what the same amount of work costs on the bare driver.
+    """
+    bare = rig.share([("short", {})], None, 1, sleepy=True)[0]
+    cases: dict[str, list[tuple[str, dict[str, object]]]] = {
+        "ungated": [("short", {})],
+        "capped": [("short", {"compute": "60%"})],
+        "turns": [("short", {"weight": 300}), ("short", {})],
+        "outranked": [("short", {"priority": "low"}), ("serve", {"priority": "high"})],
+    }
+    rows = {}
+    for name, jobs in cases.items():
+        run = rig.share(jobs, rig.gpuslice, 1.5, sleepy=True)[0]
+        rows[name] = round(run.cpu_percent() - bare.cpu_percent() * run.rate() / bare.rate(), 1)
+    with Worker([rig.probe, "work"], rig.gpuslice, compute="60%") as worker:
+        warm_up([(worker, "short")])
+        time.sleep(0.3)
+        before = _cpu_s(worker.process.pid)
+        time.sleep(1)
+        rows["idle"] = round(100 * (_cpu_s(worker.process.pid) - before), 3)
+    return rows
+
+
+def estimate(rig: Rig) -> Json:
+    """The compute figure in `ps` for a slice that nothing gates, beside the job's own count."""
+    rows = {}
+    with ExitStack() as stack:
+        worker = stack.enter_context(Worker([rig.probe, "work"], rig.gpuslice))
+        for job, kernels in (("short", 800), ("gappy", 160)):
+            warm_up([(worker, job)])
+            window = begin([(worker, job)], 2.4, 0)
+            time.sleep(2.3)
+            shown = worker.ps()["compute_used_percent"]
+            counted = 100 * collect(worker, window).rate() * kernels / (rig.alone("short") * 800)
+            rows[job] = {"ps": shown, "counted": round(counted, 1)}
+    return rows

@@ -1,0 +1,115 @@
+"""Programs that do GPU work on request, in a slice or on the bare driver.
+
+A worker reads lines of "JOB END", repeats that job's step until the CLOCK_MONOTONIC time END (at least
+once), and answers with one line of JSON: its CPU time, and when each step began and ended.
+"""
+
+import itertools
+import json
+import subprocess
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any
+
+Json = dict[str, Any]
+SETTLE_S = 0.6
+_numbers = itertools.count(1)
+
+
+@dataclass
+class Run:
+    """What one worker did in a measuring window."""
+
+    steps: list[tuple[float, float]]
+    cpu_s: float
+    start: float
+    end: float
+
+    def rate(self, start: float | None = None, end: float | None = None) -> float:
+        """Steps a second, counting those that straddle the window's ends in part."""
+        start, end = start or self.start, end or self.end
+        return sum(max(0.0, min(to, end) - max(begin, start)) / (to - begin) for begin, to in self.steps) / (end - start)
+
+    def timeline(self, interval: float) -> list[float]:
+        count = int((self.end - self.start) / interval + 1e-6)
+        return [self.rate(self.start + i * interval, self.start + (i + 1) * interval) for i in range(count)]
+
+    def latency_ms(self, quantile: float) -> float:
+        spans = sorted(to - begin for begin, to in self.steps if begin >= self.start and to <= self.end)
+        return 1e3 * spans[int(quantile * (len(spans) - 1))]
+
+    def cpu_percent(self) -> float:
+        return 100 * self.cpu_s / (self.steps[-1][1] - self.steps[0][0])
+
+
+class Worker:
+    """With `gpuslice`, the command runs in a slice with these settings."""
+
+    def __init__(self, command: Sequence[object], gpuslice: str | None = None, **settings: object) -> None:
+        self.gpuslice = gpuslice
+        self.name = f"bench-{next(_numbers)}"
+        words = [str(word) for word in command]
+        if gpuslice:
+            words = [gpuslice, "run", "--name", self.name, *_flags(settings), "--", *words]
+        self.process = subprocess.Popen(words, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    def __enter__(self) -> "Worker":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: BaseException | TracebackType | None) -> None:
+        if kind:
+            self.process.kill()
+        self.process.communicate()
+
+    def ask(self, job: str, end: float) -> None:
+        assert self.process.stdin
+        self.process.stdin.write(f"{job} {end}\n")
+        self.process.stdin.flush()
+
+    def answer(self) -> Json:
+        assert self.process.stdout
+        for line in self.process.stdout:
+            if line.startswith("{"):
+                return dict(json.loads(line))
+        raise ChildProcessError(f"{self.process.args!r} ended with status {self.process.wait()}")
+
+    def set(self, **settings: object) -> None:
+        if self.gpuslice:
+            subprocess.run([self.gpuslice, "set", self.name, *_flags(settings)], check=True)
+
+    def ps(self) -> Json:
+        """What `gpuslice ps` says of this slice's device."""
+        assert self.gpuslice
+        slices = json.loads(subprocess.check_output([self.gpuslice, "ps", "--json"]))["slices"]
+        return dict(next(entry for entry in slices if entry["name"] == self.name)["devices"][0])
+
+
+def _flags(settings: dict[str, object]) -> list[str]:
+    return [word for name, value in settings.items() for word in (f"--{name}", str(value))]
+
+
+def warm_up(jobs: Sequence[tuple[Worker, str]]) -> None:
+    for worker, job in jobs:
+        worker.ask(job, 0)
+    for worker, _ in jobs:
+        worker.answer()
+
+
+def begin(jobs: Sequence[tuple[Worker, str]], seconds: float, settle: float = SETTLE_S) -> tuple[float, float]:
+    """Starts the jobs, and returns a measuring window that opens once they have settled."""
+    start = time.monotonic() + settle
+    for worker, job in jobs:
+        worker.ask(job, start + seconds)
+    return start, start + seconds
+
+
+def collect(worker: Worker, window: tuple[float, float]) -> Run:
+    answer = worker.answer()
+    return Run(answer["steps"], answer["cpu_s"], *window)
+
+
+def together(jobs: Sequence[tuple[Worker, str]], seconds: float, settle: float = SETTLE_S) -> list[Run]:
+    window = begin(jobs, seconds, settle)
+    return [collect(worker, window) for worker, _ in jobs]

@@ -1,0 +1,67 @@
+add_library(gpuslice_core STATIC
+  core/backlog.cpp core/board.cpp core/company.cpp core/demand.cpp core/device.cpp core/environment.cpp
+  core/error.cpp core/ledger.cpp core/meter.cpp core/posix.cpp core/record.cpp core/registry.cpp
+  core/slice_dir.cpp core/text.cpp core/turns.cpp core/units.cpp)
+target_include_directories(gpuslice_core PUBLIC .)
+target_link_libraries(gpuslice_core PUBLIC fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})
+
+# The names under which a slice's directory links the real libraries.
+set(real_cuda gpuslice-real-cuda)
+set(real_nvml gpuslice-real-nvml)
+
+add_library(gpuslice_vendor_headers INTERFACE)
+target_include_directories(gpuslice_vendor_headers SYSTEM INTERFACE "${GPUSLICE_NVIDIA_INCLUDE}")
+target_compile_definitions(gpuslice_vendor_headers INTERFACE
+  CL_TARGET_OPENCL_VERSION=300 CL_USE_DEPRECATED_OPENCL_1_1_APIS CL_USE_DEPRECATED_OPENCL_1_2_APIS
+  CL_ENABLE_BETA_EXTENSIONS GPUSLICE_REAL_CUDA="lib${real_cuda}.so" GPUSLICE_REAL_NVML="lib${real_nvml}.so")
+
+add_library(gpuslice_devices STATIC
+  devices/inventory.cpp devices/nvidia/discovery.cpp devices/opencl/census.cpp devices/opencl/discovery.cpp)
+target_compile_definitions(gpuslice_devices PRIVATE GPUSLICE_SYSTEM_LIBDIR="/usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}")
+target_link_libraries(gpuslice_devices PUBLIC gpuslice_core gpuslice_vendor_headers PRIVATE nlohmann_json::nlohmann_json)
+
+add_executable(gpuslice
+  cli/devices.cpp cli/guests.cpp cli/launch.cpp cli/main.cpp cli/placement.cpp cli/ps.cpp cli/report.cpp
+  cli/run.cpp cli/set.cpp cli/settings.cpp cli/site.cpp cli/waiting_line.cpp)
+target_compile_definitions(gpuslice PRIVATE GPUSLICE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(gpuslice PRIVATE gpuslice_devices CLI11::CLI11 nlohmann_json::nlohmann_json)
+set_target_properties(gpuslice PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+install(TARGETS gpuslice DESTINATION bin)
+
+# A guest carries its own C++ runtime, exports only its entry points, is never unloaded, and finds what
+# it depends on beside the link that it was loaded through.
+function(add_guest target file)
+  add_library(${target} SHARED ${ARGN})
+  target_link_libraries(${target} PRIVATE gpuslice_core gpuslice_vendor_headers)
+  set(exports "${CMAKE_CURRENT_SOURCE_DIR}/guest/exports.map")
+  target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL
+                      LINKER:--version-script,${exports} LINKER:-Bsymbolic LINKER:-z,nodelete,-z,defs,-z,now)
+  set_target_properties(${target} PROPERTIES PREFIX "" SUFFIX "" OUTPUT_NAME ${file} LINK_DEPENDS "${exports}"
+                        LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib/gpuslice"
+                        BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
+  add_dependencies(gpuslice ${target})
+  install(TARGETS ${target} DESTINATION lib/gpuslice)
+endfunction()
+
+function(add_stand_in target file real)
+  add_guest(${target} ${file} ${ARGN})
+  add_library(${real} SHARED guest/nvidia/link_stub.cpp)
+  target_link_options(${target} PRIVATE LINKER:--no-as-needed)
+  target_link_libraries(${target} PRIVATE gpuslice_preload ${real})
+endfunction()
+
+add_guest(gpuslice_preload libgpuslice.so
+  guest/nvidia/memory_gate.cpp guest/nvidia/rm_objects.cpp guest/preload/device_pacer.cpp
+  guest/preload/dlopen_hook.cpp guest/preload/exec_hooks.cpp guest/preload/home.cpp
+  guest/preload/library_choice.cpp guest/preload/monitor.cpp guest/preload/tenant.cpp)
+set_source_files_properties(guest/preload/dlopen_hook.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
+
+add_stand_in(gpuslice_cuda libcuda.so.1 ${real_cuda}
+  guest/nvidia/cuda/context_handlers.cpp guest/nvidia/cuda/driver.cpp guest/nvidia/cuda/exports.cpp
+  guest/nvidia/cuda/stream_queue.cpp guest/nvidia/cuda/streams.cpp)
+add_stand_in(gpuslice_nvml libnvidia-ml.so.1 ${real_nvml} guest/nvidia/nvml/exports.cpp)
+target_compile_options(gpuslice_nvml PRIVATE -Wno-deprecated-declarations)
+
+add_guest(gpuslice_opencl libgpuslice-opencl.so
+  guest/opencl/command_queue.cpp guest/opencl/layer.cpp guest/opencl/memory.cpp guest/opencl/view.cpp)
+target_link_libraries(gpuslice_opencl PRIVATE gpuslice_devices gpuslice_preload)

@@ -1,0 +1,74 @@
+// The subcommands. Flags arrive as text, and each command parses its own.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/error.h"
+#include "core/text.h"
+
+namespace gpuslice::cli {
+
+/// Our own failures, as `env` numbers them.
+constexpr int kFailed = 125;
+constexpr int kCannotExecute = 126;
+constexpr int kNotFound = 127;
+
+using Flag = std::optional<std::string>;
+
+/// What `run` and `set` have in common.
+struct SettingFlags {
+  Flag memory;
+  Flag compute;
+  Flag weight;
+  Flag priority;
+};
+
+struct RunOptions {
+  std::vector<std::string> devices;
+  SettingFlags settings;
+  Flag name;
+  bool wait = false;
+  std::vector<std::string> command;
+};
+
+struct SetOptions {
+  std::string name;
+  SettingFlags settings;
+};
+
+struct DevicesOptions {
+  bool json = false;
+  Flag split;
+  Flag memory_scaling;
+};
+
+struct PsOptions {
+  bool json = false;
+};
+
+/// Returns only if the command could not be started.
+int run(const RunOptions& options);
+void set(const SetOptions& options);
+void list_devices(const DevicesOptions& options);
+void ps(const PsOptions& options);
+
+/// An error about a flag's value, in the form "--flag value: cause".
+inline Error flag_error(std::string_view flag, std::string_view value, std::string_view cause) {
+  constexpr size_t kShown = 80;
+  return Error("{} {}{}: {}", flag, value.empty() ? "''" : printable(value.substr(0, kShown)),
+               value.size() > kShown ? "..." : "", cause);
+}
+
+template <class Parser>
+auto parse_flag(std::string_view flag, const Flag& value, Parser parser) -> std::optional<decltype(parser(*value))> {
+  if (!value) return std::nullopt;
+  try {
+    return parser(*value);
+  } catch (const Error& error) {
+    throw flag_error(flag, *value, error.what());
+  }
+}
+
+}  // namespace gpuslice::cli

@@ -1,0 +1,67 @@
+#include "cli/launch.h"
+
+#include <elf.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "cli/commands.h"
+#include "core/environment.h"
+
+namespace gpuslice::cli {
+namespace {
+
+/// The file that execvp would run; empty if there is none.
+std::string find_program(const std::string& command) {
+  if (command.find('/') != std::string::npos) return command;
+  const char* path = getenv("PATH");
+  for (std::string_view list = path != nullptr ? path : "/bin:/usr/bin"; !list.empty();) {
+    const std::string_view directory = take_item(list, ":");
+    std::string file = fmt::format("{}/{}", directory.empty() ? "." : directory, command);
+    if (access(file.c_str(), X_OK) == 0) return file;
+  }
+  return {};
+}
+
+}  // namespace
+
+// A static program is let through: it cannot load a driver, and its children inherit the slice.
+void require_loadable(const std::string& command) {
+  const std::string program = find_program(command);
+  struct stat status {};
+  if (stat(program.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return;  // exec will say why
+  const bool gains_rights = ((status.st_mode & S_ISUID) != 0 && status.st_uid != getuid()) ||
+                            ((status.st_mode & S_ISGID) != 0 && status.st_gid != getgid()) ||
+                            (getuid() != 0 && getxattr(program.c_str(), "security.capability", nullptr, 0) > 0);
+  if (gains_rights) {
+    throw Error("{} runs with raised privileges, so the system would not load the slice's limits into it; put "
+                "gpuslice after it, as in `sudo gpuslice run`",
+                printable(program));
+  }
+  std::array<char, EI_NIDENT> header{};
+  const File file(open(program.c_str(), O_RDONLY | O_CLOEXEC));
+  if (file.read(writable_bytes_of(header)) == header.size() && std::string_view(header.data(), SELFMAG) == ELFMAG &&
+      header[EI_CLASS] != ELFCLASS64) {
+    throw Error("{} is a 32-bit program, which the slice's limits cannot be loaded into", printable(program));
+  }
+}
+
+int become(const std::vector<std::string>& command, const SliceDir& dir, File hold) {
+  // Inside the slice the variable selects among the slice's devices, so the outer value no longer applies.
+  unsetenv("CUDA_VISIBLE_DEVICES");
+  hold = File(fcntl(hold.fd(), F_DUPFD, STDERR_FILENO + 1));
+  if (!hold) throw system_error("keep open", dir.membership_file());
+
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (const std::string& argument : command) arguments.push_back(const_cast<char*>(argument.c_str()));
+  arguments.push_back(nullptr);
+  std::vector<char*> room(confined_size(environ, dir.lib()));
+  execvpe(arguments.front(), arguments.data(), confine(environ, dir.lib(), hold.fd(), room));
+
+  const int status = errno == ENOENT ? kNotFound : kCannotExecute;
+  say(system_error("run", "'" + printable(command.front()) + "'").what());
+  return status;
+}
+
+}  // namespace gpuslice::cli

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/slice_dir.h"
+
+namespace gpuslice::cli {
+
+/// Throws if the command is a program that the guests cannot be loaded into.
+void require_loadable(const std::string& command);
+
+/// Becomes the command, inside the slice that `hold` keeps alive. So its streams, terminal, signals and
+/// exit status are its own. Returns our exit status if that fails.
+int become(const std::vector<std::string>& command, const SliceDir& dir, File hold);
+
+}  // namespace gpuslice::cli

@@ -1,0 +1,102 @@
+// gpuslice ps
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "cli/report.h"
+#include "cli/site.h"
+
+namespace gpuslice::cli {
+namespace {
+
+struct Entry {
+  LiveSlice slice;
+  std::vector<DeviceUse> uses;
+  /// For each device, the slice's part of the time that all slices recently used on it.
+  std::vector<double> shares;
+};
+
+std::vector<Entry> gather(const Site& site) {
+  std::vector<Entry> entries;
+  for (const LiveSlice& slice : site.registry().list()) entries.push_back({slice, read_use(slice), {}});
+  for (Entry& entry : entries) {
+    for (size_t i = 0; i < entry.uses.size(); ++i) {
+      double total = 0;
+      for (const Entry& other : entries) {
+        const auto index = other.slice.record.find(entry.slice.record.devices()[i].device.uuid);
+        if (index && other.slice.enclosing.empty()) total += other.uses[*index].compute;
+      }
+      entry.shares.push_back(total > 0 ? std::min(1.0, entry.uses[i].compute / total) : 0);
+    }
+  }
+  return entries;
+}
+
+double percent(double part) { return std::round(part * 1000) / 10; }
+double seconds(Duration duration) { return std::round(ratio(duration, 1ms)) / 1000; }
+
+Json to_json(const Entry& entry) {
+  const LiveSlice& slice = entry.slice;
+  Json devices = Json::array();
+  for (size_t i = 0; i < entry.uses.size(); ++i) {
+    const Device& device = slice.record.devices()[i].device;
+    const DeviceUse& use = entry.uses[i];
+    const auto limit = slice.limit(device.uuid);
+    devices.push_back({{"uuid", device.id()},
+                       {"name", device.name()},
+                       {"memory_used_bytes", use.memory.count},
+                       {"memory_limit_bytes", limit ? Json(limit->count) : Json()},
+                       {"compute_used_percent", percent(use.compute)},
+                       {"compute_estimated", use.estimated},
+                       {"share_percent", percent(entry.shares[i])},
+                       {"device_seconds", seconds(use.device_time)},
+                       {"held_seconds", seconds(use.held)}});
+  }
+  return {{"name", slice.record.name()},
+          {"user", user_name(slice.owner)},
+          {"uid", slice.owner},
+          {"parent", slice.enclosing.empty() ? Json() : Json(slice.enclosing.front().name())},
+          {"compute_cap_percent", slice.cap().whole() ? Json() : Json(slice.cap().percent())},
+          {"weight", slice.outermost().weight.get()},
+          {"priority", to_string(slice.outermost().priority.get())},
+          {"processes", slice.processes},
+          {"devices", devices}};
+}
+
+std::string list_processes(const std::vector<pid_t>& pids) {
+  constexpr size_t kShown = 4;
+  const std::string first = fmt::format("{}", fmt::join(std::span(pids).first(std::min(kShown, pids.size())), ","));
+  return pids.size() > kShown ? fmt::format("{} and {} more", first, pids.size() - kShown) : first;
+}
+
+void add_rows(const Entry& entry, std::vector<Row>& rows) {
+  constexpr size_t kShortId = 12;
+  const LiveSlice& slice = entry.slice;
+  for (size_t i = 0; i < entry.uses.size(); ++i) {
+    const Device& device = slice.record.devices()[i].device;
+    const DeviceUse& use = entry.uses[i];
+    const auto limit = slice.limit(device.uuid);
+    rows.push_back({slice.record.name(), user_name(slice.owner), device.id().substr(0, kShortId), to_string(use.memory),
+                    limit ? to_string(*limit) : "-", fmt::format("{}{:.0f}%", use.estimated ? "~" : "", use.compute * 100),
+                    slice.cap().whole() ? "-" : to_string(slice.cap()), std::to_string(slice.outermost().weight.get()),
+                    std::string(to_string(slice.outermost().priority.get())), fmt::format("{:.0f}%", entry.shares[i] * 100),
+                    fmt::format("{:.1f}s", seconds(use.held)), list_processes(slice.processes)});
+  }
+}
+
+}  // namespace
+
+void ps(const PsOptions& options) {
+  const std::vector<Entry> entries = gather(Site());
+  if (options.json) {
+    Json list = Json::array();
+    for (const Entry& entry : entries) list.push_back(to_json(entry));
+    print_json({{"slices", list}});
+    return;
+  }
+  std::vector<Row> rows{{"NAME", "USER", "DEVICE", "MEMORY", "LIMIT", "COMPUTE", "CAP", "WEIGHT", "PRIORITY", "SHARE", "HELD", "PROCESSES"}};
+  for (const Entry& entry : entries) add_rows(entry, rows);
+  print_table(rows);
+}
+
+}  // namespace gpuslice::cli

@@ -1,0 +1,58 @@
+#include "cli/report.h"
+
+#include <pwd.h>
+
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+#include "core/ledger.h"
+#include "core/text.h"
+
+namespace gpuslice::cli {
+namespace {
+
+void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    throw system_error("write to", "standard output");
+  }
+}
+
+}  // namespace
+
+void print_table(const std::vector<Row>& rows) {
+  std::vector<size_t> widths(rows.front().size());
+  for (const Row& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text;
+  for (const Row& row : rows) {
+    for (size_t i = 0; i + 1 < row.size(); ++i) text += fmt::format("{:{}}  ", printable(row[i]), widths[i]);
+    text += printable(row.back()) + "\n";
+  }
+  print(text);
+}
+
+void print_json(const Json& value) { print(value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"); }
+
+std::string user_name(uid_t user) {
+  const passwd* entry = getpwuid(user);
+  return entry != nullptr ? entry->pw_name : std::to_string(user);
+}
+
+std::vector<DeviceUse> read_use(const LiveSlice& slice) {
+  std::vector<DeviceUse> uses(slice.record.device_count);
+  try {
+    const Ledger ledger = Ledger::snapshot(slice.dir.ledger());
+    const Time now = Clock::now();
+    for (size_t i = 0; i < uses.size(); ++i) {
+      const Meter& meter = ledger.meter(i);
+      uses[i] = {ledger.used(i), meter.recent_use(now, slice.record.started), !meter.gated_recently(now), meter.used(), meter.held()};
+    }
+  } catch (const Error& error) {
+    say(fmt::format("the use of slice {} is unknown: {}", slice.record.name(), error.what()));
+  }
+  return uses;
+}
+
+}  // namespace gpuslice::cli

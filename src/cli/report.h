@@ -1,0 +1,38 @@
+// What the listing commands have in common.
+#pragma once
+
+#include <sys/types.h>
+
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <vector>
+
+#include "core/registry.h"
+
+namespace gpuslice::cli {
+
+using Json = nlohmann::ordered_json;
+using Row = std::vector<std::string>;
+
+/// The first row is the heading.
+void print_table(const std::vector<Row>& rows);
+void print_json(const Json& value);
+
+/// The number, for a user without a name.
+std::string user_name(uid_t user);
+
+/// What a slice uses of one device.
+struct DeviceUse {
+  Bytes memory;
+  /// The part of the device's time, recently.
+  double compute = 0;
+  /// Sampled sparsely, because nothing is holding the slice.
+  bool estimated = true;
+  Duration device_time{};
+  Duration held{};
+};
+
+/// In the order of the slice's devices. All zeros, after a notice, if its ledger cannot be read.
+std::vector<DeviceUse> read_use(const LiveSlice& slice);
+
+}  // namespace gpuslice::cli

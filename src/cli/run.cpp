@@ -1,0 +1,117 @@
+// gpuslice run
+#include <sys/random.h>
+
+#include <algorithm>
+#include <functional>
+#include <thread>
+
+#include "cli/commands.h"
+#include "cli/guests.h"
+#include "cli/launch.h"
+#include "cli/placement.h"
+#include "cli/site.h"
+#include "cli/waiting_line.h"
+#include "core/board.h"
+
+namespace gpuslice::cli {
+namespace {
+
+constexpr Duration kWaitPoll = 50ms;
+
+std::string choose_name(const std::optional<std::string>& given, std::string_view command,
+                        const std::vector<LiveSlice>& slices) {
+  const auto taken = [&](const std::string& name) {
+    return std::any_of(slices.begin(), slices.end(), [&](const LiveSlice& slice) { return slice.record.name() == name; });
+  };
+  if (given) {
+    if (taken(*given)) throw flag_error("--name", *given, "a running slice has that name; choose another");
+    return *given;
+  }
+  constexpr size_t kRoomForNumber = 8;
+  std::string stem(base_name(command).substr(0, kMaxNameLength - kRoomForNumber));
+  std::replace_if(stem.begin(), stem.end(), std::not_fn(is_name_character), '_');
+  for (int number = 1;; ++number) {
+    std::string name = fmt::format("{}-{}", stem.empty() ? "slice" : stem, number);
+    if (!taken(name)) return name;
+  }
+}
+
+Record new_record(const std::string& name, const std::vector<SliceDevice>& devices, const Settings& settings) {
+  Record record{.started = Clock::now(), .device_count = static_cast<uint32_t>(devices.size())};
+  if (getentropy(&record.id, sizeof record.id) != 0) throw system_error("choose", "an ID for the slice");
+  name.copy(record.name_bytes.data(), kMaxNameLength);
+  std::copy(devices.begin(), devices.end(), record.device_array.begin());
+  settings.apply_compute(record);
+  return record;
+}
+
+struct Admitted {
+  SliceDir dir;
+  Record record;
+  File hold;
+};
+
+Admitted admit(const Site& site, const RunOptions& options, const std::optional<std::string>& name,
+               const Settings& settings, const Placement& placement) {
+  const Registry& registry = site.registry();
+  std::optional<PlaceInLine> place;
+  for (bool told = false;; told = true) {
+    {
+      const File lock = registry.lock();
+      if (options.wait && settings.memory && !site.slice() && !place) place.emplace(registry.path(), placement.wanted());
+      const std::vector<LiveSlice> slices = registry.list();
+      const std::string chosen = choose_name(name, options.command.front(), slices);
+      const Placement::Outcome outcome = placement.choose(slices, place ? place->wanted_ahead() : std::vector<Uuid>{});
+      if (!outcome.devices.empty()) {
+        registry.sweep();
+        const Record record = new_record(chosen, outcome.devices, settings);
+        const SliceDir dir(site.slice() ? site.slice()->dir.path() : registry.path(), record.id);
+        return {dir, record, Registry::create(dir, record)};
+      }
+      const std::string& asked = *settings.flags.memory;
+      if (!options.wait) throw flag_error("--memory", asked, outcome.shortage + "; ask for less, or add --wait");
+      if (!told) say(flag_error("--memory", asked, outcome.shortage + "; waiting").what());
+    }
+    std::this_thread::sleep_for(kWaitPoll);
+  }
+}
+
+}  // namespace
+
+int run(const RunOptions& options) {
+  const Settings settings(options.settings);
+  const std::optional<std::string> name = parse_flag("--name", options.name, parse_name);
+  if (options.command.empty()) throw Error("run needs a command, as in `gpuslice run --memory 8G -- python train.py`");
+  require_loadable(options.command.front());
+
+  const Site site;
+  if (site.slice()) {
+    settings.require_within(*site.slice());
+    if (site.slice()->enclosing.size() + 1 == SliceDir::kMaxDepth) {
+      throw Error("slices can be nested at most {} deep", SliceDir::kMaxDepth);
+    }
+  }
+  const devices::Inventory inventory = site.inventory(false);
+  // If a GPU's driver is broken, the CPU is not what was meant.
+  const bool has_gpu = !inventory.devices.empty() && inventory.devices.front().cpu == 0;
+  if (options.devices.empty() && !has_gpu && !inventory.problems.empty()) {
+    throw Error("no GPU is usable; mend its driver, or choose another device with --device");
+  }
+  const Placement placement(inventory.devices, options.devices, settings, site.slice().has_value());
+
+  Admitted slice = admit(site, options, name, settings, placement);
+  if (site.slice()) {
+    copy_guest_links(slice.dir, site.slice()->dir);
+  } else {
+    link_guests(slice.dir, inventory);
+  }
+  for (const SliceDevice& entry : slice.record.devices()) Board::open_file(site.registry().path(), entry.device.uuid);
+
+  const Device& first = slice.record.devices().front().device;
+  if (options.devices.empty() && first.cpu != 0 && !site.slice()) {
+    say(fmt::format("no GPU found; using the OpenCL CPU device {}", printable(first.name())));
+  }
+  return become(options.command, slice.dir, std::move(slice.hold));
+}
+
+}  // namespace gpuslice::cli

@@ -1,0 +1,46 @@
+#include "cli/settings.h"
+
+namespace gpuslice::cli {
+
+Settings::Settings(const SettingFlags& given)
+    : flags(given),
+      memory(parse_flag("--memory", given.memory, parse_memory)),
+      cap(parse_flag("--compute", given.compute, parse_percent)),
+      weight(parse_flag("--weight", given.weight, [](std::string_view text) { return parse_count(text, kMaxWeight); })),
+      priority(parse_flag("--priority", given.priority, parse_priority)) {}
+
+void Settings::require_within(const LiveSlice& outer) const {
+  const std::string name = outer.record.name();
+  if (cap && *cap > outer.cap()) {
+    throw flag_error("--compute", *flags.compute,
+                     fmt::format("is more than the {} of slice {}, and a slice inside it can only narrow",
+                                 to_string(outer.cap()), name));
+  }
+  const std::string cause = fmt::format("a slice inside {} shares its turns; change them with `gpuslice set {}`", name,
+                                        outer.outermost().name());
+  if (weight && *weight != outer.outermost().weight.get()) throw flag_error("--weight", *flags.weight, cause);
+  if (priority && *priority != outer.outermost().priority.get()) throw flag_error("--priority", *flags.priority, cause);
+}
+
+Bytes Settings::limit_on(const Device& device, size_t index, bool inside_slice) const {
+  if (!memory) return {};
+  const Bytes limit = resolve(*memory, device.total);
+  if (limit <= device.total) return limit;
+  throw flag_error("--memory", *flags.memory,
+                   fmt::format("device {} ({}) has {}{}; ask for less", index, printable(device.name()),
+                               to_string(device.total),
+                               inside_slice ? " in the enclosing slice, and a slice inside it can only narrow" : " in all"));
+}
+
+void Settings::apply_compute(Record& record) const {
+  if (cap) record.cap.set(*cap);
+  if (weight) record.weight.set(*weight);
+  if (priority) record.priority.set(*priority);
+}
+
+std::string describe_room(const Device& device, size_t index, Bytes reserved) {
+  return fmt::format("device {} ({}) has {}, {} unreserved", index, printable(device.name()), to_string(device.total),
+                     to_string(device.total - reserved));
+}
+
+}  // namespace gpuslice::cli

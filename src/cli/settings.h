@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+
+#include "cli/commands.h"
+#include "core/registry.h"
+
+namespace gpuslice::cli {
+
+/// The settings that `run` or `set` was given, parsed.
+struct Settings {
+  explicit Settings(const SettingFlags& given);
+
+  /// Throws unless these only narrow `outer`.
+  void require_within(const LiveSlice& outer) const;
+  /// The limit on a device; zero for none. Throws if the device could never give it.
+  [[nodiscard]] Bytes limit_on(const Device& device, size_t index, bool inside_slice) const;
+  /// Stores the cap, the weight and the priority, where they were given.
+  void apply_compute(Record& record) const;
+
+  SettingFlags flags;
+  std::optional<MemoryRequest> memory;
+  std::optional<Fraction> cap;
+  std::optional<uint32_t> weight;
+  std::optional<Priority> priority;
+};
+
+/// "device 0 (H100) has 79.2 GiB, 31.2 GiB unreserved"
+std::string describe_room(const Device& device, size_t index, Bytes reserved);
+
+}  // namespace gpuslice::cli

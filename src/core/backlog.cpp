@@ -1,0 +1,109 @@
+#include "core/backlog.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace gpuslice {
+namespace {
+
+constexpr Duration kMinCost = 2us;
+/// A kernel that waits for the host lasts as long as we hold the host; this keeps that from growing.
+constexpr Duration kMaxCost = 100ms;
+constexpr Duration kUnseenCost = 20ms;
+constexpr int kBatchesInHorizon = 2;
+
+}  // namespace
+
+WorkKey work_key(const void* code, uint64_t size) {
+  const uint64_t mixed = (reinterpret_cast<uintptr_t>(code) * 64 + std::bit_width(size) + 1) * 0x9e3779b97f4a7c15;
+  return WorkKey{(mixed ^ (mixed >> 32)) * 0xff51afd7ed558ccd};
+}
+
+void CostTable::learn(WorkKey key, Duration cost) {
+  Entry& entry = entries_[index(key)];
+  cost = std::clamp(cost, kMinCost, kMaxCost);
+  entry = {key, knows(key) ? entry.cost + (cost - entry.cost) / 4 : cost};
+}
+
+void Backlog::Batch::clear() {
+  kind_count = 0;
+  predicted = spent = {};
+  guessed = unseen = false;
+}
+
+Duration Backlog::add(Time now, WorkKey key, const CostTable& costs) {
+  if (empty()) advanced_ = now;
+  Batch& open = batch(closed_);
+  const Duration cost = costs.cost(key);
+  open.predicted += cost;
+  open.guessed |= !costs.knows(key);
+  auto* const end = open.kinds.begin() + open.kind_count;
+  const bool listed = std::any_of(open.kinds.begin(), end, [&](const Batch::Kind& kind) { return kind.key == key; });
+  if (!listed && open.kind_count < open.kinds.size()) open.kinds[open.kind_count++] = {key, cost};
+  return cost;
+}
+
+void Backlog::add_unseen(Time now) {
+  if (empty()) advanced_ = now;
+  Batch& open = batch(closed_);
+  open.predicted += kUnseenCost;
+  open.guessed = open.unseen = true;
+}
+
+bool Backlog::should_close(Duration horizon) const {
+  const Batch& open = batch(closed_);
+  return closed_ + 1 < kBatches && open.predicted > Duration{} &&
+         (open.unseen || open.predicted >= horizon / kBatchesInHorizon || open.kind_count == open.kinds.size());
+}
+
+void Backlog::close() { ++closed_; }
+
+void Backlog::advance(Time now, size_t finished, double share, CostTable& costs) {
+  const Duration elapsed = scale(now - advanced_, share);
+  advanced_ = now;
+  if (finished == 0) {
+    if (!empty()) batch(0).spent += elapsed;
+    return;
+  }
+  // The time is divided as predicted. What follows the finished batches, be it work or idleness, is
+  // taken to be half as long as one of them.
+  const auto expected = [](const Batch& b) { return std::max(b.predicted - b.spent, b.predicted / 8); };
+  Duration total{};
+  for (size_t nth = 0; nth < finished; ++nth) total += expected(batch(nth));
+  const Duration after = total / (2 * static_cast<int>(finished));
+  const double pace = ratio(elapsed, total + after);
+
+  for (size_t nth = 0; nth < finished; ++nth) {
+    Batch& done = batch(nth);
+    const double error = ratio(done.spent + scale(expected(done), pace), done.predicted);
+    for (size_t i = 0; i < done.kind_count && !done.unseen; ++i) {
+      costs.learn(done.kinds[i].key, scale(done.kinds[i].cost, error));
+    }
+    done.clear();
+  }
+  first_ = slot(finished);
+  closed_ -= std::min(finished, closed_);
+  if (!empty()) batch(0).spent += scale(after, pace);
+}
+
+void Backlog::drain(Time now, double share, CostTable& costs) {
+  advance(now, closed_ + (batch(closed_).predicted == Duration{} ? 0 : 1), share, costs);
+}
+
+Duration Backlog::remaining() const {
+  if (closed_ + 1 == kBatches) return kForever;
+  // Work that has outlasted its estimate is expected to go on for as long again.
+  const Batch& head = batch(0);
+  Duration total = head.unseen ? head.predicted : std::chrono::abs(head.predicted - head.spent);
+  for (size_t nth = 1; nth <= closed_; ++nth) total += batch(nth).predicted;
+  return total;
+}
+
+bool Backlog::guessing() const {
+  for (size_t nth = 0; nth <= closed_; ++nth) {
+    if (batch(nth).guessed) return true;
+  }
+  return false;
+}
+
+}  // namespace gpuslice

@@ -1,0 +1,80 @@
+#include "core/company.h"
+
+#include <algorithm>
+
+namespace gpuslice {
+namespace {
+
+constexpr uint16_t kContendingDensity = 70;
+constexpr uint16_t kHeavyDensity = 90;
+
+/// How long after its last work a slice is still expected back. A server's next request may be far off.
+constexpr Duration kHigherMemory = 30s;
+constexpr Duration kOtherMemory = 2s;
+
+/// Clocks are read before files, so a seat can seem a little ahead of its reader.
+bool within(Time now, Time then, Duration span) { return then > now - span && then < now + kSeatLifetime; }
+
+}  // namespace
+
+bool contends(const Seat& slice) {
+  return slice.is(Seat::kSaturated) && (slice.is(Seat::kUnsure) || slice.density >= kContendingDensity);
+}
+
+bool heavy(const Seat& slice) {
+  return slice.is(Seat::kSaturated) && (slice.is(Seat::kUnsure) || slice.density >= kHeavyDensity);
+}
+
+double load(const Seat& seat) { return std::max(0.05, seat.density / 100.0); }
+
+void merge(Seat& slice, const Seat& process) {
+  if (process.is(Seat::kTurn) && (!slice.is(Seat::kTurn) || process.turn_since < slice.turn_since)) {
+    slice.turn_since = process.turn_since;
+  }
+  // Density, and doubt about it, matter only in processes that are saturated.
+  const auto counts = [](const Seat& seat) { return seat.is(Seat::kSaturated); };
+  const bool unsure = (counts(slice) && slice.is(Seat::kUnsure)) || (counts(process) && process.is(Seat::kUnsure));
+  slice.density = std::max<uint16_t>(counts(slice) ? slice.density : 0, counts(process) ? process.density : 0);
+  slice.flags |= process.flags;
+  slice.set(Seat::kUnsure, unsure);
+  slice.active_since = std::min(slice.active_since, process.active_since);
+  slice.virtual_time = std::max(slice.virtual_time, process.virtual_time);
+}
+
+void Company::gather(Time now, const Seat& self, std::span<const Seat> others) {
+  siblings = {};
+  outranked = higher_near = rival_near = lower_near = false;
+  floor_sharers = 1;
+  others_load = 0;
+  size_t count = 0;
+  for (const Seat& seat : others.first(std::min(others.size(), rivals_.size()))) {
+    const bool live = within(now, seat.heartbeat, kSeatLifetime);
+    if (live && seat.is(Seat::kBusy)) others_load += load(seat);
+    if (live && seat.is(Seat::kWaiting) && seat.priority <= self.priority) ++floor_sharers;
+    if (seat.slice == self.slice) {
+      if (live && siblings.slice != 0) merge(siblings, seat);
+      if (live && siblings.slice == 0) siblings = seat;
+    } else if (seat.priority > self.priority) {
+      higher_near |= within(now, seat.last_active, kHigherMemory);
+      outranked |= live && seat.is(Seat::kActive | Seat::kWaiting);
+    } else if (seat.priority < self.priority) {
+      lower_near |= live || within(now, seat.last_active, kOtherMemory);
+    } else {
+      rival_near |= live || within(now, seat.last_active, kOtherMemory);
+      if (live) rivals_[count++] = seat;
+    }
+  }
+
+  const std::span<Seat> seats(rivals_.data(), count);
+  std::sort(seats.begin(), seats.end(), [](const Seat& a, const Seat& b) { return a.slice < b.slice; });
+  rival_count_ = 0;
+  for (const Seat& seat : seats) {
+    if (rival_count_ != 0 && rivals_[rival_count_ - 1].slice == seat.slice) {
+      merge(rivals_[rival_count_ - 1], seat);
+    } else {
+      rivals_[rival_count_++] = seat;
+    }
+  }
+}
+
+}  // namespace gpuslice

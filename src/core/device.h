@@ -1,0 +1,54 @@
+// What a device is, whichever APIs reach it, and how people name one.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/units.h"
+
+namespace gpuslice {
+
+struct Uuid {
+  std::array<uint8_t, 16> bytes{};
+
+  bool operator==(const Uuid&) const = default;
+  [[nodiscard]] bool zero() const { return *this == Uuid{}; }
+  static Uuid from_bytes(const void* sixteen_bytes);
+  /// A stable stand-in for a UUID that a device does not have.
+  static Uuid from_description(std::string_view description);
+};
+
+/// Hexadecimal, in groups of 8-4-4-4-12.
+std::string to_string(const Uuid& uuid);
+
+/// Bits of Device::apis.
+enum Api : uint32_t { kCuda = 1, kOpenCl = 2 };
+
+/// Plain data, because state files hold it.
+struct Device {
+  Uuid uuid;
+  Bytes total;
+  uint32_t apis = 0;
+  uint32_t cpu = 0;
+  std::array<char, 88> name_bytes{};
+
+  [[nodiscard]] std::string name() const;
+  void set_name(std::string_view name);
+  /// The UUID as people see it: "GPU-..." as in nvidia-smi, or "CPU-...".
+  [[nodiscard]] std::string id() const;
+};
+
+std::vector<std::string_view> api_names(uint32_t apis);
+
+/// The index of the device that an index, a UUID or a unique prefix of one names.
+size_t select_device(std::span<const Device> devices, std::string_view selector);
+
+/// Which of `devices` a value of CUDA_VISIBLE_DEVICES shows, in its order. As in CUDA, indices count
+/// CUDA devices only, the list ends at its first bad item, and a repeated device empties it.
+std::vector<size_t> cuda_visible(std::span<const Device> devices, const char* value);
+
+}  // namespace gpuslice

@@ -1,0 +1,58 @@
+// The state directory: every user's slices, with no daemon to keep them.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/posix.h"
+#include "core/record.h"
+#include "core/slice_dir.h"
+
+namespace gpuslice {
+
+struct LiveSlice {
+  SliceDir dir;
+  Record record;
+  uid_t owner = 0;
+  /// Those of slices inside it too.
+  std::vector<pid_t> processes;
+  /// The slices that enclose it, innermost first.
+  std::vector<Record> enclosing;
+
+  /// The tightest limit on one of its devices, its own or an enclosing slice's.
+  [[nodiscard]] std::optional<Bytes> limit(const Uuid& device) const;
+  [[nodiscard]] Fraction cap() const;
+  /// Weight and priority are the outermost slice's.
+  [[nodiscard]] const Record& outermost() const { return enclosing.empty() ? record : enclosing.back(); }
+};
+
+/// What slices have reserved of a device. A slice inside another reserves nothing more.
+Bytes reserved(const std::vector<LiveSlice>& slices, const Uuid& device);
+
+class Registry {
+ public:
+  /// Creates the directory, open to every user, if it is missing.
+  explicit Registry(std::string path);
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+
+  /// The slices that have a process, oldest first. One whose record cannot be read is reported and left out.
+  [[nodiscard]] std::vector<LiveSlice> list() const;
+
+  /// Held while deciding on a name or a reservation and writing it down.
+  [[nodiscard]] File lock() const;
+
+  // These need the lock.
+  /// Removes what this user's ended slices left behind.
+  void sweep() const;
+  /// The new slice lasts while the returned file, or any process that joins the slice, does.
+  [[nodiscard]] static File create(const SliceDir& dir, const Record& record);
+
+ private:
+  std::string path_;
+};
+
+}  // namespace gpuslice

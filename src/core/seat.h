@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/clock.h"
+#include "core/units.h"
+
+namespace gpuslice {
+
+/// What one process tells the others on a device about itself.
+struct Seat {
+  enum Flag : uint8_t {
+    kBusy = 1,       ///< has unfinished work on the device
+    kActive = 2,     ///< busy, or in one of its usual short pauses
+    kWaiting = 4,    ///< has work that only another slice holds back
+    kSaturated = 8,  ///< nearly always busy or waiting
+    kUnsure = 16,    ///< `density` is out of date
+    kTurn = 32,      ///< has the turn, since `turn_since`
+  };
+
+  /// The outermost slice's ID.
+  uint64_t slice = 0;
+  Time heartbeat = kLongAgo;
+  Time last_active = kLongAgo;
+  Time active_since = kLongAgo;
+  Time turn_since = kLongAgo;
+  double virtual_time = 0;
+  uint32_t weight = kDefaultWeight;
+  Priority priority = Priority::kNormal;
+  uint8_t flags = 0;
+  /// Percent of the time that it keeps the device busy when it has the device to itself.
+  uint16_t density = 100;
+
+  [[nodiscard]] bool is(uint8_t any_of) const { return (flags & any_of) != 0; }
+  void set(Flag flag, bool on) { flags = static_cast<uint8_t>(on ? flags | flag : flags & ~flag); }
+};
+
+static_assert(sizeof(Seat) == 56);
+
+}  // namespace gpuslice

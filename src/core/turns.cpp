@@ -1,0 +1,256 @@
+#include "core/turns.h"
+
+#include <algorithm>
+#include <tuple>
+
+namespace gpuslice {
+namespace {
+
+/// After this long without work a slice starts afresh, with neither credit nor debt.
+constexpr Duration kAbsence = 1s;
+constexpr Duration kSettling = 10ms;
+/// Work that outlasts its turn by this much shares the device with the next turn.
+constexpr Duration kMaxOverrun = 60ms;
+/// A trial that has not had the device to itself by then is given up.
+constexpr Duration kMaxTrial = 40ms;
+/// The work that the floor lets through at a time.
+constexpr Duration kFloorBurst = 250us;
+
+constexpr Duration kRelaxedPeriod = 2ms;
+constexpr Duration kGatedPeriod = 500us;
+constexpr Duration kFinePeriod = 80us;
+
+double nanoseconds(Duration duration) { return static_cast<double>(duration.count()); }
+
+}  // namespace
+
+Duration Turns::observe(Time now, const Sample& sample) {
+  const bool alone = !company_.rival_near && !company_.higher_near && !company_.lower_near;
+  const bool exclusive = company_.others_load == 0 && unhindered_ && (seat_.is(Seat::kTurn) || alone);
+  // A sample that began before the device was ours alone would count the wait for it as work.
+  if (!exclusive) exclusive_since_ = now;
+  demand_.observe(now, sample.elapsed, sample.busy_for, exclusive && now - sample.elapsed >= exclusive_since_);
+  if (sample.busy || sample.launched) {
+    demand_.note_work(now);
+  } else {
+    demand_.note_idle();
+  }
+  seat_.set(Seat::kBusy, sample.busy);
+  backlog_ = sample.backlog;
+
+  const Duration used = scale(sample.busy_for, share());
+  virtual_time_ += nanoseconds(used) / seat_.weight;
+  return used;
+}
+
+Turns::Plan Turns::decide(Time now, std::span<const Seat> others, const Inputs& inputs) {
+  refresh_seat(now, inputs);
+  company_.gather(now, seat_, others);
+  const auto rivals = company_.rivals();
+  const bool contest = heavy(own_slice()) || std::any_of(rivals.begin(), rivals.end(), heavy);
+  align_virtual_time(now, contest);
+
+  Plan plan;
+  if (contest && !rivals.empty() && contends(own_slice())) {
+    plan.horizon = contender_horizon(now, inputs);
+  } else {
+    // A slice that goes over its cap keeps the turn until its work has drained.
+    if (!inputs.over_cap || !seat_.is(Seat::kBusy) || rivals.empty() || budget(true) < -kMaxOverrun) {
+      seat_.set(Seat::kTurn, false);
+    }
+    if (contest && !rivals.empty()) plan.horizon = bystander_horizon(now);
+  }
+  if (company_.rival_near || inputs.has_cap) plan.horizon = std::min(plan.horizon, kHorizon);
+  if (company_.higher_near) plan.horizon = std::min(plan.horizon, kOutrankedHorizon);
+  if (company_.outranked) {
+    plan.horizon = floor_horizon(now, inputs.wants);
+  } else {
+    floor_at_.reset();
+  }
+  if (waiting_since_ && now - *waiting_since_ > kMaxWait) plan.horizon = std::max(plan.horizon, kOutrankedHorizon);
+  if (inputs.over_cap) plan.horizon = {};
+
+  unhindered_ = plan.horizon > Duration{} && !company_.outranked;
+  const bool waiting = inputs.wants && !inputs.over_cap && plan.horizon == Duration{};
+  if (waiting && !waiting_since_) waiting_since_ = now;
+  if (!inputs.wants) waiting_since_.reset();
+  seat_.set(Seat::kWaiting, waiting);
+  if (inputs.wants && plan.horizon > Duration{}) {
+    if (!seat_.is(Seat::kActive)) burst_since_ = now;
+    demand_.note_work(now);
+    seat_.set(Seat::kActive, true);
+  }
+
+  plan.gated = plan.horizon < kForever || company_.lower_near;
+  plan.valid_for = company_.higher_near ? kOutrankedHorizon / 4 : kGatedPeriod;
+  plan.retry_after = floor_at_ ? std::clamp(*floor_at_ - now, kFloorBurst, kHeartbeat) : kHeartbeat;
+  plan.sample_period = sample_period(now, plan);
+  return plan;
+}
+
+void Turns::launched(Time now, Duration cost) {
+  demand_.note_work(now);
+  waiting_since_.reset();
+  if (!floor_at_) return;
+  floor_left_ -= cost;
+  *floor_at_ += scale(cost, company_.floor_sharers / kFloor);
+}
+
+bool Turns::frees_others(const Seat& before) const {
+  uint8_t matters = Seat::kTurn | Seat::kSaturated | Seat::kUnsure;
+  if (company_.lower_near) matters |= Seat::kActive;
+  if (!seat_.is(Seat::kTurn)) matters |= Seat::kWaiting;
+  return (before.flags & ~seat_.flags & matters) != 0;
+}
+
+void Turns::refresh_seat(Time now, const Inputs& inputs) {
+  const Duration elapsed = now - seat_.heartbeat;
+  const bool absent = elapsed > kSeatLifetime;  // stopped, or asleep for want of work
+  if (!inputs.over_cap) demand_.note_appetite(elapsed, !absent && seat_.is(Seat::kBusy | Seat::kWaiting));
+  if (absent) seat_.set(Seat::kTurn, false);
+  returning_ = absent;
+
+  const Time last_active = inputs.wants ? now : std::max(demand_.last_work(), seat_.last_active);
+  if (last_active - seat_.last_active > kAbsence || inputs.priority != seat_.priority ||
+      inputs.weight != seat_.weight) {
+    seat_.active_since = now;
+  }
+  seat_.heartbeat = now;
+  seat_.last_active = last_active;
+  seat_.weight = inputs.weight;
+  seat_.priority = inputs.priority;
+  seat_.virtual_time = virtual_time_;
+  seat_.density = static_cast<uint16_t>(std::min(demand_.density(), 1.0) * 100);
+  seat_.set(Seat::kActive, demand_.active(now));
+  seat_.set(Seat::kSaturated, demand_.saturated() && !inputs.over_cap);
+  seat_.set(Seat::kUnsure, demand_.unsure(now));
+}
+
+Seat Turns::own_slice() const {
+  Seat slice = seat_;
+  if (company_.siblings.slice != 0) merge(slice, company_.siblings);
+  slice.virtual_time = seat_.virtual_time;
+  return slice;
+}
+
+void Turns::align_virtual_time(Time now, bool contest) {
+  const Seat slice = own_slice();
+  const Seat* slowest = nullptr;
+  const Seat* senior = &slice;
+  for (const Seat& rival : company_.rivals()) {
+    if (contends(rival) && (slowest == nullptr || rival.virtual_time < slowest->virtual_time)) slowest = &rival;
+    if (std::tie(rival.active_since, rival.slice) < std::tie(senior->active_since, senior->slice)) senior = &rival;
+  }
+
+  double aligned = seat_.virtual_time;
+  if (!contest || now - slice.active_since < kSettling) {
+    // Only juniors copy, so two slices never swap their values.
+    const bool follow_slowest = contest && slowest != nullptr && now - slowest->active_since >= kSettling;
+    aligned = follow_slowest ? slowest->virtual_time : senior->virtual_time;
+  } else if (slowest != nullptr && !contends(slice)) {
+    aligned = std::max(aligned, slowest->virtual_time);
+  } else if (slowest != nullptr && (returning_ || !slice.is(Seat::kBusy | Seat::kWaiting | Seat::kTurn))) {
+    aligned = std::max(aligned, slowest->virtual_time - nanoseconds(kLead) / std::max(seat_.weight, slowest->weight));
+  }
+  virtual_time_ += aligned - seat_.virtual_time;
+  seat_.virtual_time = aligned;
+}
+
+/// The device time that this slice may still use before it is too far ahead of a contender.
+Duration Turns::budget(bool against_waiting_only) const {
+  double least = nanoseconds(kForever);
+  for (const Seat& rival : company_.rivals()) {
+    if (!contends(rival) || (against_waiting_only && !rival.is(Seat::kWaiting))) continue;
+    const double allowed = rival.virtual_time + nanoseconds(kLead) / std::max(seat_.weight, rival.weight);
+    least = std::min(least, (allowed - seat_.virtual_time) * seat_.weight);
+  }
+  return scale(1ns, std::max(least, -nanoseconds(kForever)));
+}
+
+bool Turns::next_in_line() const {
+  const auto rivals = company_.rivals();
+  return std::none_of(rivals.begin(), rivals.end(), [&](const Seat& rival) {
+    return contends(rival) && rival.is(Seat::kWaiting) &&
+           std::tie(rival.virtual_time, rival.slice) < std::tie(seat_.virtual_time, seat_.slice);
+  });
+}
+
+/// If two took the turn at once, the earlier has it.
+const Seat* Turns::rival_with_turn() const {
+  const Seat slice = own_slice();
+  for (const Seat& rival : company_.rivals()) {
+    if (!rival.is(Seat::kTurn)) continue;
+    if (!slice.is(Seat::kTurn) || std::tie(rival.turn_since, rival.slice) < std::tie(slice.turn_since, slice.slice)) {
+      return &rival;
+    }
+  }
+  return nullptr;
+}
+
+Duration Turns::contender_horizon(Time now, const Inputs& inputs) {
+  const bool wants = inputs.wants && !inputs.over_cap;
+  const Duration left = budget(true);
+  if (rival_with_turn() != nullptr) {
+    seat_.set(Seat::kTurn, false);
+    return {};
+  }
+  if (!seat_.is(Seat::kTurn)) {
+    const bool joins_sibling = company_.siblings.is(Seat::kTurn) && left > Duration{};
+    if (!wants || !(joins_sibling || next_in_line())) return {};
+    seat_.set(Seat::kTurn, true);
+    seat_.turn_since = joins_sibling ? company_.siblings.turn_since : now;
+  }
+
+  if (seat_.is(Seat::kUnsure) && seat_.is(Seat::kSaturated)) {
+    if (now - seat_.turn_since > kMaxTrial) demand_.assume_dense(now);
+    return kBorrowedHorizon * 4;
+  }
+  if (left <= Duration{}) {
+    if (!seat_.is(Seat::kBusy) || left < -kMaxOverrun) seat_.set(Seat::kTurn, false);
+    return {};
+  }
+  if (!wants && !seat_.is(Seat::kActive)) {
+    seat_.set(Seat::kTurn, false);
+    return {};
+  }
+  return std::min({kHorizon, left, std::max(kBorrowedHorizon, budget(false))});
+}
+
+/// A slice that does not contend runs beside the turns, unless it gets more than its weight allows.
+Duration Turns::bystander_horizon(Time now) const {
+  const Seat* holder = rival_with_turn();
+  const bool trial = holder != nullptr && holder->is(Seat::kUnsure) && holder->is(Seat::kSaturated) &&
+                     now - holder->turn_since < kMaxTrial;
+  const auto rivals = company_.rivals();
+  const bool wanted = std::any_of(rivals.begin(), rivals.end(), [](const Seat& rival) {
+    return heavy(rival) && rival.is(Seat::kActive | Seat::kWaiting);
+  });
+  return trial || (wanted && budget(false) < -kLead) ? Duration{} : kHorizon;
+}
+
+Duration Turns::floor_horizon(Time now, bool wants) {
+  const Duration interval = scale(kFloorBurst, company_.floor_sharers / kFloor);
+  if (!floor_at_) {
+    floor_at_ = now + interval;
+    floor_left_ = {};
+  }
+  if (wants && floor_left_ <= Duration{} && now >= *floor_at_) {
+    floor_at_ = std::max(*floor_at_, now - kSeatLifetime / 2);
+    floor_left_ = kFloorBurst;
+  }
+  return floor_left_ > Duration{} ? kOutrankedHorizon : Duration{};
+}
+
+Duration Turns::sample_period(Time now, const Plan& plan) const {
+  if (!plan.gated) return kRelaxedPeriod;
+  // Lower slices wait for the end of a short burst, which must be seen at once.
+  if (company_.lower_near && seat_.is(Seat::kActive) && !demand_.pauses(now) && now - burst_since_ < kHorizon) {
+    return kFinePeriod;
+  }
+  if (!seat_.is(Seat::kTurn)) return kGatedPeriod;
+  if (seat_.is(Seat::kUnsure)) return kFinePeriod;
+  const Duration left = seat_.is(Seat::kSaturated) ? budget(true) : Duration{};
+  return std::clamp(std::max(left, backlog_) / 2, kFinePeriod, kGatedPeriod);
+}
+
+}  // namespace gpuslice

@@ -1,0 +1,103 @@
+// Weights and priorities: whether one process may launch work on a device now, and how much.
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <span>
+
+#include "core/company.h"
+#include "core/demand.h"
+#include "core/seat.h"
+
+namespace gpuslice {
+
+/// A pure state machine: every process runs its own on the others' seats, and there is no arbiter.
+/// docs/sharing.md gives the rules.
+class Turns {
+ public:
+  /// How far a slice may run ahead of a rival of no greater weight; a turn is about twice this.
+  static constexpr Duration kLead = 15ms;
+  /// Work in flight: usually; while ahead of a rival that has paused; and below a higher priority.
+  static constexpr Duration kHorizon = 8ms;
+  static constexpr Duration kBorrowedHorizon = 1ms;
+  static constexpr Duration kOutrankedHorizon = 200us;
+  /// What outranked slices keep between them.
+  static constexpr double kFloor = 0.05;
+  /// Whatever the others claim, a launch waits for them no longer than this.
+  static constexpr Duration kMaxWait = 5s;
+
+  struct Inputs {
+    uint32_t weight = kDefaultWeight;
+    Priority priority = Priority::kNormal;
+    /// A thread has something to launch.
+    bool wants = false;
+    bool has_cap = false;
+    bool over_cap = false;
+  };
+
+  struct Plan {
+    /// A queue may take a launch while it has less than this in flight. Zero holds all work.
+    Duration horizon = kForever;
+    /// Every launch must be reported, even if none is held.
+    bool gated = false;
+    /// How long launches may rely on this plan.
+    Duration valid_for{};
+    /// When a thread that is held should look again, if nobody rings.
+    Duration retry_after{};
+    Duration sample_period{};
+  };
+
+  /// `virtual_time` is shared by the slice's processes on this device.
+  Turns(uint64_t slice, std::atomic<double>& virtual_time) : virtual_time_(virtual_time) { seat_.slice = slice; }
+
+  struct Sample {
+    Duration elapsed{};
+    /// For how much of that the process had unfinished work.
+    Duration busy_for{};
+    bool busy = false;
+    bool launched = false;
+    /// The work thought to be in flight.
+    Duration backlog{};
+  };
+  /// Returns the device time to charge: less than `busy_for` when others were busy too.
+  Duration observe(Time now, const Sample& sample);
+
+  Plan decide(Time now, std::span<const Seat> others, const Inputs& inputs);
+
+  /// Work expected to take `cost` was let through.
+  void launched(Time now, Duration cost);
+
+  [[nodiscard]] const Seat& seat() const { return seat_; }
+  /// The part of the device's time that this process gets while it is busy.
+  [[nodiscard]] double share() const { return load(seat_) / (load(seat_) + company_.others_load); }
+  /// Whether others who wait should look again, now that the seat is no longer as `before`.
+  [[nodiscard]] bool frees_others(const Seat& before) const;
+
+ private:
+  void refresh_seat(Time now, const Inputs& inputs);
+  [[nodiscard]] Seat own_slice() const;
+  void align_virtual_time(Time now, bool contest);
+  [[nodiscard]] Duration budget(bool against_waiting_only) const;
+  [[nodiscard]] bool next_in_line() const;
+  [[nodiscard]] const Seat* rival_with_turn() const;
+  Duration contender_horizon(Time now, const Inputs& inputs);
+  [[nodiscard]] Duration bystander_horizon(Time now) const;
+  Duration floor_horizon(Time now, bool wants);
+  [[nodiscard]] Duration sample_period(Time now, const Plan& plan) const;
+
+  std::atomic<double>& virtual_time_;
+  Seat seat_;
+  Demand demand_;
+  Company company_;
+  Duration backlog_{};
+  bool unhindered_ = true;
+  bool returning_ = true;
+  Time exclusive_since_ = kLongAgo;
+  Time burst_since_ = kLongAgo;
+  std::optional<Time> waiting_since_;
+  /// While outranked: when the floor next lets work through, and how much it still lets through.
+  std::optional<Time> floor_at_;
+  Duration floor_left_{};
+};
+
+}  // namespace gpuslice

@@ -1,0 +1,38 @@
+// The machine's devices, and the libraries that reach them.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/device.h"
+
+namespace gpuslice::devices {
+
+struct Inventory {
+  /// Each physical device once: GPUs first, NVIDIA's in the order of nvidia-smi.
+  std::vector<Device> devices;
+  /// For each device, the memory that its driver says is in use; zero if it does not say.
+  std::vector<Bytes> in_use;
+  /// Paths; empty where there is none.
+  std::string cuda_library;
+  std::string nvml_library;
+  /// A loader that supports layers, if the one that programs would find first does not.
+  std::string opencl_loader;
+  /// Why a driver that is installed gave no devices.
+  std::vector<std::string> problems;
+
+  /// Merges it with the same device as another API showed it.
+  void add(const Device& device, Bytes used);
+};
+
+// One for each API. They load drivers, so they run only in `discover`'s child process.
+void add_nvidia_devices(Inventory& inventory);
+void add_opencl_devices(Inventory& inventory);
+
+/// Asks the drivers, and keeps the answer in `state_dir`.
+Inventory discover(const std::string& state_dir);
+
+/// This user's last answer, if nothing that it depends on has changed: drivers take a while to start.
+Inventory recall_or_discover(const std::string& state_dir);
+
+}  // namespace gpuslice::devices

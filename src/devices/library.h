@@ -1,0 +1,39 @@
+#pragma once
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <filesystem>
+#include <string>
+
+#include "core/error.h"
+
+namespace gpuslice::devices {
+
+/// A vendor's library, opened at run time so that one build serves every machine. It stays loaded.
+class Library {
+ public:
+  explicit Library(const char* name) : handle_(dlopen(name, RTLD_NOW | RTLD_LOCAL)) {}
+
+  explicit operator bool() const { return handle_ != nullptr; }
+
+  [[nodiscard]] std::string path() const {
+    link_map* map = nullptr;
+    dlinfo(handle_, RTLD_DI_LINKMAP, &map);
+    return std::filesystem::absolute(map->l_name);
+  }
+
+  template <class Function>
+  Function* find(const char* name) const {
+    void* symbol = dlsym(handle_, name);
+    if (symbol == nullptr) throw Error("{} lacks {}", path(), name);
+    return reinterpret_cast<Function*>(symbol);
+  }
+
+ private:
+  void* handle_;
+};
+
+#define GPUSLICE_FIND(library, name) (library).find<decltype(::name)>(#name)
+
+}  // namespace gpuslice::devices

@@ -1,0 +1,54 @@
+#include "devices/inventory.h"
+#include "devices/library.h"
+#include "devices/nvidia/cuda_api.h"
+#include "devices/nvidia/nvml_api.h"
+
+namespace gpuslice::devices {
+namespace {
+
+Bytes in_use(const Library& nvml, const Device& device) {
+  nvmlDevice_t handle = nullptr;
+  nvmlMemory_v2_t memory{.version = nvmlMemory_v2};
+  const bool known = GPUSLICE_FIND(nvml, nvmlDeviceGetHandleByUUID)(device.id().c_str(), &handle) == NVML_SUCCESS &&
+                     GPUSLICE_FIND(nvml, nvmlDeviceGetMemoryInfo_v2)(handle, &memory) == NVML_SUCCESS;
+  return {known ? memory.used : 0};
+}
+
+}  // namespace
+
+void add_nvidia_devices(Inventory& inventory) {
+  const Library cuda("libcuda.so.1");
+  if (!cuda) return;
+  inventory.cuda_library = cuda.path();
+  const Library nvml("libnvidia-ml.so.1");
+  if (nvml) inventory.nvml_library = nvml.path();
+
+  const auto check = [&](CUresult result, std::string_view doing) {
+    if (result == CUDA_SUCCESS) return;
+    const char* text = nullptr;
+    GPUSLICE_FIND(cuda, cuGetErrorString)(result, &text);
+    throw Error("NVIDIA's driver failed to {}: {} ({})", doing, text != nullptr ? text : "unknown error", static_cast<int>(result));
+  };
+  const CUresult started = GPUSLICE_FIND(cuda, cuInit)(0);
+  if (started == CUDA_ERROR_NO_DEVICE || started == CUDA_ERROR_STUB_LIBRARY) return;
+  check(started, "start");
+  const bool has_nvml = nvml && GPUSLICE_FIND(nvml, nvmlInit_v2)() == NVML_SUCCESS;
+
+  int count = 0;
+  check(GPUSLICE_FIND(cuda, cuDeviceGetCount)(&count), "count devices");
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    CUdevice handle = 0;
+    CUuuid uuid{};
+    size_t total = 0;
+    std::array<char, 256> name{};
+    check(GPUSLICE_FIND(cuda, cuDeviceGet)(&handle, ordinal), "open a device");
+    check(GPUSLICE_FIND(cuda, cuDeviceGetUuid)(&uuid, handle), "identify a device");
+    check(GPUSLICE_FIND(cuda, cuDeviceTotalMem_v2)(&total, handle), "size a device");
+    check(GPUSLICE_FIND(cuda, cuDeviceGetName)(name.data(), name.size() - 1, handle), "name a device");
+    Device device{.uuid = Uuid::from_bytes(&uuid), .total = {total}, .apis = kCuda};
+    device.set_name(name.data());
+    inventory.add(device, has_nvml ? in_use(nvml, device) : Bytes{});
+  }
+}
+
+}  // namespace gpuslice::devices

@@ -1,0 +1,100 @@
+#include "guest/nvidia/cuda/context_handlers.h"
+
+#include "guest/nvidia/cuda/managed.h"
+#include "guest/nvidia/cuda/streams.h"
+#include "guest/nvidia/visible.h"
+
+namespace gpuslice::guest::nvidia {
+namespace {
+
+/// By CUDA ordinal. The driver shows only the slice's devices, and keeps each primary context's handle.
+constinit std::array<std::atomic<CUcontext>, kMaxDevices> primaries{};
+
+struct Initialisation {
+  std::mutex mutex;
+  std::atomic<bool> done{false};
+};
+
+template <class Destroy>
+CUresult destroy(CUcontext context, Destroy destroy_it) noexcept {
+  return guarded(CUDA_ERROR_OUT_OF_MEMORY, [&] {
+    CUresult result = CUDA_SUCCESS;
+    Streams::get().destroy_context([&]() -> CUcontext {
+      if (!destroy_it(result) || context == nullptr) return nullptr;
+      if (ManagedMemory* managed = ManagedMemory::if_used()) managed->lose_context(context);
+      return context;
+    });
+    return result;
+  });
+}
+
+}  // namespace
+
+// The driver reads the variable once, here. The program's own value is put back, because it and its
+// children interpret that against the slice's devices.
+CUresult initialise(CUresult (*real)(unsigned), unsigned flags) noexcept {
+  return guarded(CUDA_ERROR_NOT_PERMITTED, [&] {
+    Initialisation& state = PerProcess<Initialisation>::get();
+    if (state.done) return real(flags);
+    Slice* slice = gpuslice_slice_1();
+    if (slice == nullptr) return CUDA_ERROR_NOT_PERMITTED;
+    slice->launches_paced = true;
+
+    const std::scoped_lock lock(state.mutex);
+    const char* value = getenv(kVisibleVariable);
+    const std::optional<std::string> own = value != nullptr ? std::optional(value) : std::nullopt;
+    setenv(kVisibleVariable, visible_uuids(*slice).c_str(), 1);
+    const CUresult result = real(flags);
+    if (own) {
+      setenv(kVisibleVariable, own->c_str(), 1);
+    } else {
+      unsetenv(kVisibleVariable);
+    }
+    state.done = result == CUDA_SUCCESS;
+    return result;
+  });
+}
+
+bool accept_context(CUdevice device) noexcept {
+  return guarded(false, [&] {
+    const Placement at = place(device);
+    if (at.slice.limit(at.device) && !at.slice.ever_charged(at.device)) {
+      throw Error("this NVIDIA driver made a context without any allocation that gpuslice recognises, so the "
+                  "memory limit cannot be enforced; use a driver that gpuslice supports, without MPS");
+    }
+    return at.slice.pacer(at.device) != nullptr;
+  });
+}
+
+CUresult retain_primary(CUresult (*real)(CUcontext*, CUdevice), CUcontext* context, CUdevice device) noexcept {
+  if (const CUresult failure = real(context, device)) return failure;
+  if (static_cast<size_t>(device) < primaries.size() && accept_context(device)) {
+    primaries[static_cast<size_t>(device)] = *context;
+    return CUDA_SUCCESS;
+  }
+  driver.cuDevicePrimaryCtxRelease(device);
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult release_primary(CUresult (*real)(CUdevice), CUdevice device) noexcept {
+  if (static_cast<size_t>(device) >= primaries.size()) return real(device);
+  return destroy(primaries[static_cast<size_t>(device)], [&](CUresult& result) {
+    result = real(device);
+    unsigned flags = 0;
+    int active = 0;
+    driver.cuDevicePrimaryCtxGetState(device, &flags, &active);
+    return active == 0;
+  });
+}
+
+CUresult destroy_context(CUresult (*real)(CUcontext), CUcontext context) noexcept {
+  return destroy(context, [&](CUresult& result) { return (result = real(context)) == CUDA_SUCCESS; });
+}
+
+CUresult destroy_context(CUresult (*real)(CUgreenCtx), CUgreenCtx green) noexcept {
+  CUcontext context = nullptr;
+  driver.cuCtxFromGreenCtx(&context, green);
+  return destroy(context, [&](CUresult& result) { return (result = real(green)) == CUDA_SUCCESS; });
+}
+
+}  // namespace gpuslice::guest::nvidia

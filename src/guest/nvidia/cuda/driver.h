@@ -1,0 +1,80 @@
+// The real CUDA driver, as the stand-in reaches it.
+#pragma once
+
+#include <optional>
+
+#include "devices/nvidia/cuda_api.h"
+#include "guest/nvidia/stand_in.h"
+#include "guest/slice.h"
+
+namespace gpuslice::guest::nvidia {
+
+inline void* driver_symbol(const char* name) noexcept { return real_symbol(GPUSLICE_REAL_CUDA, name); }
+
+/// The calls that we make ourselves. Set when the stand-in is loaded.
+struct Driver {
+#define GPUSLICE_CALL(name) decltype(&::name) name = reinterpret_cast<decltype(&::name)>(driver_symbol(#name))
+  GPUSLICE_CALL(cuCtxDestroy_v2);
+  GPUSLICE_CALL(cuCtxFromGreenCtx);
+  GPUSLICE_CALL(cuCtxGetCurrent);
+  GPUSLICE_CALL(cuCtxGetDevice);
+  GPUSLICE_CALL(cuCtxPopCurrent_v2);
+  GPUSLICE_CALL(cuCtxPushCurrent_v2);
+  GPUSLICE_CALL(cuDeviceGetUuid);
+  GPUSLICE_CALL(cuDevicePrimaryCtxGetState);
+  GPUSLICE_CALL(cuDevicePrimaryCtxRelease);
+  GPUSLICE_CALL(cuEventCreate);
+  GPUSLICE_CALL(cuEventDestroy_v2);
+  GPUSLICE_CALL(cuEventQuery);
+  GPUSLICE_CALL(cuEventRecord);
+  GPUSLICE_CALL(cuStreamGetCtx);
+  GPUSLICE_CALL(cuStreamIsCapturing);
+  GPUSLICE_CALL(cuStreamQuery);
+  GPUSLICE_CALL(cuThreadExchangeStreamCaptureMode);
+#undef GPUSLICE_CALL
+};
+
+extern const Driver driver;
+
+/// Lets this thread make calls in a context without spoiling a capture in global mode elsewhere.
+class DriverScope {
+ public:
+  explicit DriverScope(CUcontext context) : pushed_(driver.cuCtxPushCurrent_v2(context) == CUDA_SUCCESS) {
+    driver.cuThreadExchangeStreamCaptureMode(&mode_);
+  }
+  DriverScope(const DriverScope&) = delete;
+  DriverScope& operator=(const DriverScope&) = delete;
+  ~DriverScope() {
+    driver.cuThreadExchangeStreamCaptureMode(&mode_);
+    CUcontext popped = nullptr;
+    if (pushed_) driver.cuCtxPopCurrent_v2(&popped);
+  }
+
+ private:
+  bool pushed_;
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
+inline CUcontext current_context() {
+  CUcontext context = nullptr;
+  driver.cuCtxGetCurrent(&context);
+  return context;
+}
+
+/// Also true for the legacy stream while a stream that it would wait for is being captured.
+inline bool capturing(CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  return driver.cuStreamIsCapturing(stream, &status) != CUDA_SUCCESS || status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+/// One of the slice's devices.
+struct Placement {
+  Slice& slice;
+  size_t device;
+};
+
+/// Throws if the device is not the slice's.
+Placement place(CUdevice device);
+Placement place(CUcontext context);
+
+}  // namespace gpuslice::guest::nvidia

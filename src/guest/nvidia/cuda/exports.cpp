@@ -1,0 +1,93 @@
+// The stand-in libcuda.so.1: turns calls.def into exports, and into answers for cuGetProcAddress.
+#include <array>
+#include <string_view>
+
+#include "guest/nvidia/cuda/context_handlers.h"
+#include "guest/nvidia/cuda/launch_handlers.h"
+#include "guest/nvidia/cuda/memory_handlers.h"
+
+#define ONE(name, handler) ROW(name, name, handler, false)
+#define TWO(name, suffix, handler) ONE(name, handler) ROW(name##_##suffix, name, handler, true)
+
+namespace gpuslice::guest::nvidia {
+namespace {
+
+enum Row : size_t {
+#define ROW(symbol, ...) kRow_##symbol,
+#include "guest/nvidia/cuda/calls.def"
+#undef ROW
+  kRows
+};
+
+/// The driver's own functions; null where it is older than the call.
+const std::array<void*, kRows> kReal{
+#define ROW(symbol, ...) driver_symbol(#symbol),
+#include "guest/nvidia/cuda/calls.def"
+#undef ROW
+};
+
+template <Row kRow, class Handler, bool kPerThread, class Signature>
+struct Hook;
+
+template <Row kRow, class Handler, bool kPerThread, class... Args>
+struct Hook<kRow, Handler, kPerThread, CUresult(Args...)> {
+  static CUresult call(Args... args) noexcept {
+    auto* real = reinterpret_cast<CUresult (*)(Args...)>(kReal[kRow]);
+    return real != nullptr ? Handler::template call<kPerThread>(real, args...) : CUDA_ERROR_NOT_SUPPORTED;
+  }
+};
+
+CUresult swap_for_hook(std::string_view name, void*& function) noexcept;
+
+/// The driver chooses the version and the stream flavour; we only recognise what it chose.
+struct LookUp {
+  template <bool, class Real, class... Args>
+  static CUresult call(Real real, const char* name, void** function, Args... args) noexcept {
+    if (const CUresult failure = real(name, function, args...)) return failure;
+    return *function != nullptr ? swap_for_hook(name, *function) : CUDA_SUCCESS;
+  }
+};
+
+#define HOOK(symbol, type, handler, per_thread) (&Hook<kRow_##symbol, handler, per_thread, decltype(::type)>::call)
+
+struct Entry {
+  std::string_view symbol;
+  void* hook;
+  bool paces;
+};
+
+const std::array<Entry, kRows> kEntries{
+#define ROW(symbol, type, handler, per_thread) \
+  Entry{#symbol, reinterpret_cast<void*>(HOOK(symbol, type, handler, per_thread)), std::is_same_v<handler, Launch>},
+#include "guest/nvidia/cuda/calls.def"
+#undef ROW
+};
+
+CUresult swap_for_hook(std::string_view name, void*& function) noexcept {
+  bool launches = false;
+  for (size_t row = 0; row < kRows; ++row) {
+    const Entry& entry = kEntries[row];
+    if (function == kReal[row] || function == entry.hook) {
+      function = entry.hook;
+      return CUDA_SUCCESS;
+    }
+    launches |= entry.paces && entry.symbol == name;
+  }
+  if (!launches || name.find("Launch") == std::string_view::npos) return CUDA_SUCCESS;
+  return guarded(CUDA_ERROR_NOT_SUPPORTED, [&] {
+    const Slice* slice = gpuslice_slice_1();
+    if (slice != nullptr && !slice->needs_pacing()) return CUDA_SUCCESS;
+    function = nullptr;
+    throw Error("this driver's version of {} is newer than gpuslice, so the slice's compute settings cannot be "
+                "enforced; upgrade gpuslice",
+                name);
+  });
+}
+
+}  // namespace
+
+#define ROW(symbol, type, handler, per_thread) GPUSLICE_STAND_IN(symbol, HOOK(symbol, type, handler, per_thread))
+#include "guest/nvidia/cuda/calls.def"
+#undef ROW
+
+}  // namespace gpuslice::guest::nvidia

@@ -1,0 +1,103 @@
+// Handlers for calls that report a device's size, and for managed memory.
+#pragma once
+
+#include <algorithm>
+
+#include "guest/nvidia/cuda/launch_handlers.h"
+#include "guest/nvidia/cuda/managed.h"
+
+namespace gpuslice::guest::nvidia {
+
+/// The first versions of these calls report 32 bits.
+template <class Size>
+void lower_to(Size* value, Bytes most) {
+  if (value != nullptr) *value = static_cast<Size>(std::min<uint64_t>(*value, most.count));
+}
+
+struct TotalMemory {
+  template <bool, class Size>
+  static CUresult call(CUresult (*real)(Size*, CUdevice), Size* total, CUdevice device) noexcept {
+    if (const CUresult failure = real(total, device)) return failure;
+    return guarded(CUDA_ERROR_NOT_PERMITTED, [&] {
+      const Placement at = place(device);
+      if (const auto limit = at.slice.limit(at.device)) lower_to(total, *limit);
+      return CUDA_SUCCESS;
+    });
+  }
+};
+
+struct MemoryInfo {
+  template <bool, class Size>
+  static CUresult call(CUresult (*real)(Size*, Size*), Size* free, Size* total) noexcept {
+    if (const CUresult failure = real(free, total)) return failure;
+    return guarded(CUDA_ERROR_NOT_PERMITTED, [&] {
+      const Placement at = place(current_context());
+      if (const auto limit = at.slice.limit(at.device)) {
+        lower_to(total, *limit);
+        lower_to(free, at.slice.available(at.device));
+      }
+      return CUDA_SUCCESS;
+    });
+  }
+};
+
+template <class Allocate>
+CUresult allocate_managed(CUcontext context, bool owned, const CUdeviceptr* address, size_t size,
+                          Allocate allocate) noexcept {
+  if (context == nullptr || size == 0) return allocate();
+  return guarded(CUDA_ERROR_OUT_OF_MEMORY, [&] {
+    const Placement at = place(context);
+    Charge charge(at.slice, at.device, {size});
+    const CUresult result = charge ? allocate() : CUDA_ERROR_OUT_OF_MEMORY;
+    if (result == CUDA_SUCCESS) ManagedMemory::get().add(*address, {owned ? context : nullptr, std::move(charge)});
+    return result;
+  });
+}
+
+struct AllocateManaged {
+  template <bool, class Real>
+  static CUresult call(Real real, CUdeviceptr* address, size_t size, unsigned flags) noexcept {
+    return allocate_managed(current_context(), true, address, size, [&] { return real(address, size, flags); });
+  }
+};
+
+struct AllocateFromPool {
+  template <bool kPerThread, class Real>
+  static CUresult call(Real real, CUdeviceptr* address, size_t size, CUmemoryPool pool, CUstream stream) noexcept {
+    ManagedMemory* managed = ManagedMemory::if_used();
+    CUcontext context = nullptr;
+    if (managed != nullptr && managed->is_managed(pool)) driver.cuStreamGetCtx(or_default<kPerThread>(stream), &context);
+    return allocate_managed(context, false, address, size, [&] { return real(address, size, pool, stream); });
+  }
+};
+
+struct NotePool {
+  static bool managed(const CUmemPoolProps* properties) { return properties->allocType == CU_MEM_ALLOCATION_TYPE_MANAGED; }
+  static bool managed(CUmemLocation* /*location*/, CUmemAllocationType type) { return type == CU_MEM_ALLOCATION_TYPE_MANAGED; }
+
+  template <bool, class Real, class... Args>
+  static CUresult call(Real real, CUmemoryPool* pool, Args... args) noexcept {
+    if (const CUresult failure = real(pool, args...)) return failure;
+    return guarded(CUDA_ERROR_OUT_OF_MEMORY, [&] {
+      if (managed(args...) || ManagedMemory::if_used() != nullptr) ManagedMemory::get().note_pool(*pool, managed(args...));
+      return CUDA_SUCCESS;
+    });
+  }
+};
+
+struct FreeMemory {
+  template <bool, class Real, class... Args>
+  static CUresult call(Real real, CUdeviceptr address, Args... args) noexcept {
+    ManagedMemory* managed = ManagedMemory::if_used();
+    if (managed == nullptr) return real(address, args...);
+    return guarded(CUDA_ERROR_OUT_OF_MEMORY, [&] {
+      // Taken out first: once it is freed, another thread may be given the same address.
+      ManagedMemory::Block block = managed->take(address);
+      const CUresult result = real(address, args...);
+      if (result != CUDA_SUCCESS && block.charge) managed->add(address, std::move(block));
+      return result;
+    });
+  }
+};
+
+}  // namespace gpuslice::guest::nvidia

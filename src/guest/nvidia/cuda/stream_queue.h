@@ -1,0 +1,54 @@
+#pragma once
+
+#include <array>
+#include <mutex>
+
+#include "guest/nvidia/cuda/driver.h"
+#include "guest/pacer.h"
+
+namespace gpuslice::guest::nvidia {
+
+/// A CUDA stream, as the pacer sees it.
+class StreamQueue final : public Queue {
+ public:
+  /// `calls` is held around each of our driver calls, and around the program's calls that would make
+  /// ours unsafe: those that start a capture or destroy a context.
+  explicit StreamQueue(std::mutex& calls) : calls_(calls) {}
+
+  /// Zero while the queue stands for no stream that can be launched on.
+  std::atomic<uintptr_t> key{0};
+
+  void open(Pacer& pacer, CUcontext context, CUstream stream);
+  [[nodiscard]] Pacer& pacer() const { return *pacer_; }
+  [[nodiscard]] CUcontext context() const { return context_; }
+
+  /// Another thread cannot query a per-thread stream, so an event follows each launch on one.
+  void after_launch() {
+    if (stream_ == CU_STREAM_PER_THREAD) record_tail();
+  }
+  /// The stream is about to be destroyed. Work still in it goes on, and is watched through an event.
+  void outlive_stream();
+  /// Its context is gone, and its events with it. The caller holds `calls`.
+  void lose_context();
+  void close();
+
+  State state() noexcept override;
+  bool mark(size_t slot) noexcept override;
+  bool passed(size_t slot) noexcept override;
+
+ private:
+  void record_tail();
+  bool record(CUevent& event);
+  [[nodiscard]] bool pending(CUevent event) const;
+
+  std::mutex& calls_;
+  Pacer* pacer_ = nullptr;
+  CUcontext context_ = nullptr;
+  CUstream stream_ = nullptr;
+  bool alive_ = false;
+  bool by_tail_ = false;
+  CUevent tail_ = nullptr;
+  std::array<CUevent, Backlog::kBatches> markers_{};
+};
+
+}  // namespace gpuslice::guest::nvidia

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <deque>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "guest/nvidia/cuda/stream_queue.h"
+#include "guest/per_process.h"
+
+namespace gpuslice::guest::nvidia {
+
+/// The streams that this process has launched on.
+class Streams {
+ public:
+  static Streams& get() { return PerProcess<Streams>::get(); }
+
+  /// The queue for a launch; `stream` is never null. Null if the driver will reject the launch anyway.
+  /// Throws if the launch cannot be paced. The usual case takes no lock.
+  StreamQueue* find(CUstream stream) {
+    const uintptr_t key = key_of(stream);
+    StreamQueue* queue = cache_[cache_index(key)].load(std::memory_order_acquire);
+    if (queue != nullptr && key != 0 && queue->key.load(std::memory_order_acquire) == key) return queue;
+    return find_slowly(key, stream);
+  }
+
+  void before_destroy(CUstream stream);
+
+  /// Calls `destroy`, which returns the context that is gone, or null, with the monitor kept out of the driver.
+  template <class Destroy>
+  void destroy_context(Destroy destroy) {
+    const std::scoped_lock lock(mutex_);
+    {
+      const std::scoped_lock excluded(calls_);
+      CUcontext gone = destroy();
+      if (gone == nullptr) return;
+      lose_context(gone);
+    }
+    recycle_finished();
+  }
+
+  /// Held while a stream may enter a capture, so that it cannot do so between a check and a query.
+  std::mutex& calls() { return calls_; }
+  std::atomic<bool> ever_captured{false};
+
+ private:
+  static constexpr int kCacheBits = 10;
+
+  /// Default streams differ by context, and the per-thread one by thread too.
+  static uintptr_t key_of(CUstream stream) {
+    if (stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD) return reinterpret_cast<uintptr_t>(stream);
+    const auto context = reinterpret_cast<uintptr_t>(current_context());
+    if (context == 0) return 0;
+    return stream == CU_STREAM_LEGACY ? context + 1 : (context * 0x9e3779b97f4a7c15 + pthread_self()) | 2;
+  }
+  static size_t cache_index(uintptr_t key) { return key * 0x9e3779b97f4a7c15 >> (64 - kCacheBits); }
+
+  StreamQueue* find_slowly(uintptr_t key, CUstream stream);
+  void lose_context(CUcontext context);
+  void retire(StreamQueue& queue);
+  void recycle_finished();
+
+  std::array<std::atomic<StreamQueue*>, size_t{1} << kCacheBits> cache_{};
+  /// Lock order: this, then a pacer's, then `calls_`.
+  std::mutex mutex_;
+  std::mutex calls_;
+  /// Queues are reused and never freed, so a stale pointer in the cache is safe to check.
+  std::deque<StreamQueue> all_;
+  std::unordered_map<uintptr_t, StreamQueue*> live_;
+  std::vector<StreamQueue*> retired_;
+  std::vector<StreamQueue*> spare_;
+};
+
+}  // namespace gpuslice::guest::nvidia

@@ -1,0 +1,116 @@
+#include "guest/opencl/command_queue.h"
+
+#include <map>
+
+#include "guest/per_process.h"
+
+namespace gpuslice::guest::opencl {
+namespace {
+
+/// In an out-of-order queue, this many commands are searched for one that is running.
+constexpr size_t kLookAhead = 16;
+
+/// A released queue's entry is reused when the driver reuses its handle on that device.
+struct Queues {
+  std::mutex mutex;
+  std::map<std::pair<cl_command_queue, size_t>, CommandQueue> all;
+};
+
+cl_int status_of(cl_event event) {
+  cl_int status = CL_COMPLETE;
+  next.clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, nullptr);
+  return status;
+}
+
+}  // namespace
+
+CommandQueue* CommandQueue::find(cl_command_queue handle) {
+  cl_device_id device = nullptr;
+  next.clGetCommandQueueInfo(handle, CL_QUEUE_DEVICE, sizeof(cl_device_id), &device, nullptr);
+  const auto index = slice_device(device);
+  if (!index) return nullptr;
+
+  Queues& queues = PerProcess<Queues>::get();
+  const std::scoped_lock lock(queues.mutex);
+  const std::pair key(handle, *index);
+  if (const auto known = queues.all.find(key); known != queues.all.end()) return &known->second;
+
+  if (counted_by_gate(*index) && slice().limit(*index) && !slice().ever_charged(*index)) {
+    throw Error("this NVIDIA driver made a queue without any allocation that gpuslice recognises, so the memory "
+                "limit cannot be enforced");
+  }
+  Pacer* pacer = slice().pacer(*index);
+  if (pacer == nullptr) throw Error("refusing a launch, because it cannot be held to the slice's share");
+  CommandQueue& queue = queues.all.try_emplace(key, handle, *pacer).first->second;
+  if (pacer->attach(queue)) return &queue;
+  queues.all.erase(key);
+  throw std::bad_alloc();
+}
+
+bool CommandQueue::begin() noexcept {
+  const bool gated = pacer_.gated();
+  if (gated) pacer_.admit(*this);
+  ++in_call_;
+  pacer_.touch(*this);
+  return gated;
+}
+
+void CommandQueue::end(bool gated, cl_event event, WorkKey key) noexcept {
+  const bool kept = event != nullptr && guarded(false, [&] {
+    const std::scoped_lock lock(mutex_);
+    events_.push_back(event);
+    return true;
+  });
+  // A driver may keep a command to itself until it is flushed, and then run many at once.
+  if (kept && gated) next.clFlush(handle_);
+  --in_call_;
+  if (kept && gated) {
+    pacer_.record(*this, key);
+  } else {
+    pacer_.passed_by(*this);
+  }
+}
+
+Queue::State CommandQueue::state() noexcept {
+  const bool in_call = in_call_ != 0;
+  drop_finished();
+  std::array<cl_event, kLookAhead> oldest{};
+  size_t count = 0;
+  {
+    const std::scoped_lock lock(mutex_);
+    count = std::min(events_.size(), oldest.size());
+    std::copy_n(events_.begin(), count, oldest.begin());
+  }
+  const auto started = [](cl_event event) {
+    const cl_int status = status_of(event);
+    return status == CL_SUBMITTED || status == CL_RUNNING;
+  };
+  if (in_call || std::any_of(oldest.begin(), oldest.begin() + count, started)) return State::kBusy;
+  return count == 0 ? State::kIdle : State::kParked;
+}
+
+bool CommandQueue::mark(size_t slot) noexcept {
+  const std::scoped_lock lock(mutex_);
+  marks_[slot] = dropped_ + events_.size();
+  return true;
+}
+
+bool CommandQueue::passed(size_t slot) noexcept {
+  if (dropped_ < marks_[slot]) drop_finished();
+  return dropped_ >= marks_[slot];
+}
+
+void CommandQueue::drop_finished() {
+  std::unique_lock lock(mutex_);
+  while (!events_.empty()) {
+    cl_event oldest = events_.front();
+    lock.unlock();
+    if (status_of(oldest) > CL_COMPLETE) return;
+    next.clReleaseEvent(oldest);
+    lock.lock();
+    events_.pop_front();
+    ++dropped_;
+  }
+}
+
+}  // namespace gpuslice::guest::opencl

@@ -1,0 +1,197 @@
+// The launching threads' side of DevicePacer.
+#include "guest/preload/device_pacer.h"
+
+#include <algorithm>
+#include <thread>
+
+namespace gpuslice::guest {
+namespace {
+
+/// A slice that has paid its debt rests this much longer and then runs for longer: each restart
+/// begins with an empty queue, which wastes device time.
+constexpr Duration kExtraRest = 20ms;
+constexpr Duration kShortestPause = 30us;
+constexpr Duration kLongestPause = 1ms;
+constexpr Duration kExitPatience = 1s;
+
+}  // namespace
+
+DevicePacer::DevicePacer(const std::string& state_dir, const Uuid& uuid, std::span<const Level> levels, size_t device)
+    : levels_(levels),
+      device_(device),
+      board_(state_dir, uuid),
+      turns_(levels.back().record().id, levels.back().meter(device).virtual_time()),
+      jitter_(static_cast<uint32_t>(Clock::now().time_since_epoch().count())),
+      sampled_at_(Clock::now()) {
+  // Others learn that work is coming, and stop queuing far ahead.
+  turns_.launched(sampled_at_, {});
+  replan(sampled_at_, false);
+}
+
+void DevicePacer::stop() noexcept {
+  if (stopped_.exchange(true)) return;
+  // Whoever has the lock may be inside the driver; and exit may have been called from a signal handler.
+  std::unique_lock lock(mutex_, std::defer_lock);
+  for (const Time deadline = Clock::now() + kExitPatience; !lock.try_lock();) {
+    if (Clock::now() > deadline) return;
+    std::this_thread::sleep_for(100us);
+  }
+  board_.write({}, true);
+}
+
+void DevicePacer::abandon() noexcept {
+  stopped_ = true;
+  board_.close();
+}
+
+bool DevicePacer::attach(Queue& queue) noexcept {
+  if (stopped_) return true;
+  return guarded(false, [&] {
+    const std::scoped_lock lock(mutex_);
+    queues_.push_back(&queue);
+    queue.last_state = Queue::State::kIdle;
+    queue.backlog = {};
+    return queue.attached = true;
+  });
+}
+
+void DevicePacer::detach(Queue& queue) noexcept {
+  if (stopped_) return;
+  const std::scoped_lock lock(mutex_);
+  std::erase(queues_, &queue);
+  queue.attached = false;
+}
+
+void DevicePacer::admit(Queue& queue) noexcept {
+  if (stopped_) return;
+  std::unique_lock lock(mutex_);
+  const Time arrived = Clock::now();
+  if (arrived - planned_at_ < plan_.valid_for && turns_.seat().is(Seat::kActive) && has_room(queue)) return;
+
+  for (Time now = arrived; !stopped_ && queue.attached;) {
+    wanted_at_ = now;
+    replan(now, true);
+    if (plan_.horizon > Duration{} && !has_room(queue)) {
+      mark_if_due(queue, now);
+      poll(queue, now);
+    }
+    if (has_room(queue)) return;
+    if (patience_.lets_through(now - arrived, stall(now))) {
+      if (patience_.exhausted()) {
+        stall_notice_.once("running work has not finished for seconds and may be waiting for this program, "
+                           "so its launches are not held to the slice's share until that work ends");
+      }
+      return;
+    }
+
+    const bool by_policy = plan_.horizon == Duration{};
+    const Duration timeout = pause(queue, now, now - arrived);
+    const Board::Bell bell = board_.bell();
+    ++waiters_;
+    lock.unlock();
+    futex_wait(bell.word, bell.value, timeout);
+    lock.lock();
+    --waiters_;
+    const Time slept_at = std::exchange(now, Clock::now());
+    if (by_policy) {
+      for (const Level& level : levels_) level.meter(device_).add_held(slept_at, now);
+    }
+  }
+}
+
+void DevicePacer::record(Queue& queue, WorkKey key) noexcept {
+  if (stopped_) return;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (stopped_ || !queue.attached) return;
+    const Time now = Clock::now();
+    if (plan_.horizon == kForever) {
+      queue.unseen.store(true, std::memory_order_relaxed);
+      turns_.launched(now, {});
+    } else {
+      turns_.launched(now, queue.backlog.add(now, key, costs_));
+      mark_if_due(queue, now);
+    }
+  }
+  touch(queue);
+}
+
+void DevicePacer::replan(Time now, bool wants) {
+  const Record& outermost = levels_.back().record();
+  const bool has_cap = std::any_of(levels_.begin(), levels_.end(),
+                                   [](const Level& level) { return !level.record().cap.get().whole(); });
+  plan_ = turns_.decide(now, board_.read(),
+                        {.weight = outermost.weight.get(),
+                         .priority = outermost.priority.get(),
+                         .wants = wants,
+                         .has_cap = has_cap,
+                         .over_cap = over_cap(now)});
+  planned_at_ = now;
+  const bool gated = plan_.gated || dozing_;
+  if (gated != gated_) gated_ = gated;
+
+  // A rival's budget rests on our virtual time, so that is kept fresh while we use the device.
+  const Seat& seat = turns_.seat();
+  const Duration interval = plan_.gated && seat.is(Seat::kBusy) ? 2ms : kHeartbeat / 2;
+  if (seat.flags == published_.flags && now - published_.heartbeat < interval) return;
+  if (now - board_checked_at_ > 1s && waiters_ == 0) {  // a waiter sleeps on the old file's mapping
+    board_checked_at_ = now;
+    board_.follow_file();
+  }
+  board_.write(seat, plan_.gated && turns_.frees_others(published_));
+  published_ = seat;
+  if (plan_.gated) {
+    for (const Level& level : levels_) level.meter(device_).note_gated(now);
+  }
+}
+
+bool DevicePacer::over_cap(Time now) {
+  Time paid = kLongAgo;
+  for (const Level& level : levels_) {
+    if (!level.record().cap.get().whole()) paid = std::max(paid, level.meter(device_).paid_until());
+  }
+  // The rest is not extended while the slice is in credit: a sibling's use could put it off for good.
+  if (paid > now) {
+    resume_at_ = paid + kExtraRest;
+  } else if (resume_at_ && now >= std::min(*resume_at_, paid + kExtraRest)) {
+    resume_at_.reset();
+  }
+  return resume_at_.has_value();
+}
+
+void DevicePacer::poll(Queue& queue, Time now) {
+  Backlog& backlog = queue.backlog;
+  size_t finished = 0;
+  while (finished < backlog.closed() && queue.passed(backlog.slot(finished))) ++finished;
+  backlog.advance(now, finished, queue.last_state == Queue::State::kParked ? 0 : turns_.share(), costs_);
+  if (finished != 0) queue.progress_at = now;
+}
+
+void DevicePacer::mark_if_due(Queue& queue, Time now) {
+  Backlog& backlog = queue.backlog;
+  if (queue.unseen.load(std::memory_order_relaxed) && queue.unseen.exchange(false)) backlog.add_unseen(now);
+  if (backlog.should_close(plan_.horizon) && queue.mark(backlog.open_slot())) backlog.close();
+}
+
+bool DevicePacer::has_room(const Queue& queue) const {
+  if (plan_.horizon == Duration{}) return false;
+  return plan_.horizon == kForever || queue.last_state == Queue::State::kParked ||
+         (!queue.unseen.load(std::memory_order_relaxed) && queue.backlog.remaining() < plan_.horizon);
+}
+
+Duration DevicePacer::stall(Time now) const {
+  Duration longest{};
+  for (const Queue* queue : queues_) {
+    if (queue->last_state == Queue::State::kBusy) longest = std::max(longest, now - queue->progress_at);
+  }
+  return longest;
+}
+
+Duration DevicePacer::pause(const Queue& queue, Time now, Duration held) const {
+  if (resume_at_) return std::clamp(*resume_at_ - now, kShortestPause, kHeartbeat);
+  if (plan_.horizon == Duration{}) return plan_.retry_after;
+  const Duration longest = queue.backlog.guessing() ? std::min(kLongestPause, 2 * kShortestPause + held / 2) : kLongestPause;
+  return std::clamp(queue.backlog.remaining() - plan_.horizon / 2, kShortestPause, longest);
+}
+
+}  // namespace gpuslice::guest

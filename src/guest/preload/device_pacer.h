@@ -1,0 +1,81 @@
+#pragma once
+
+#include <mutex>
+#include <random>
+#include <span>
+#include <vector>
+
+#include "core/board.h"
+#include "core/patience.h"
+#include "core/turns.h"
+#include "guest/boundary.h"
+#include "guest/pacer.h"
+#include "guest/preload/level.h"
+
+namespace gpuslice::guest {
+
+/// Runs the policy for one process on one device. A monitor thread samples the queues and charges the
+/// time; launching threads wait here while the policy holds them. Nothing is ever put into a queue
+/// that could stop it, so work that was let through always finishes, whatever becomes of us.
+class DevicePacer final : public Pacer {
+ public:
+  DevicePacer(const std::string& state_dir, const Uuid& uuid, std::span<const Level> levels, size_t device);
+
+  void start();
+  /// At exit: makes no more calls to the driver, and gives up the seat.
+  void stop() noexcept;
+  /// In a forked child, where the lock may be held for good.
+  void abandon() noexcept;
+
+  bool attach(Queue& queue) noexcept override;
+  void detach(Queue& queue) noexcept override;
+  void admit(Queue& queue) noexcept override;
+  void record(Queue& queue, WorkKey key) noexcept override;
+
+ private:
+  void wake() noexcept override;
+
+  // device_pacer.cpp; all under the lock.
+  void replan(Time now, bool wants);
+  bool over_cap(Time now);
+  void poll(Queue& queue, Time now);
+  void mark_if_due(Queue& queue, Time now);
+  [[nodiscard]] bool has_room(const Queue& queue) const;
+  [[nodiscard]] Duration stall(Time now) const;
+  [[nodiscard]] Duration pause(const Queue& queue, Time now, Duration held) const;
+
+  // monitor.cpp
+  void monitor();
+  void sample();
+  bool sample_queue(Queue& queue, Turns::Sample& sample);
+  bool try_to_doze(Time now);
+
+  const std::span<const Level> levels_;
+  const size_t device_;
+  std::atomic<bool> stopped_{false};
+  /// The monitor sleeps on this.
+  std::atomic<uint32_t> wakes_{0};
+
+  std::mutex mutex_;
+  std::vector<Queue*> queues_;
+  Board board_;
+  Turns turns_;
+  CostTable costs_;
+  Patience patience_;
+  Notice stall_notice_;
+  std::minstd_rand jitter_;
+
+  Turns::Plan plan_;
+  Time planned_at_ = kLongAgo;
+  Seat published_;
+  Time board_checked_at_ = kLongAgo;
+  /// Set while resting to pay for time over the cap.
+  std::optional<Time> resume_at_;
+  int waiters_ = 0;
+  Time wanted_at_ = kLongAgo;
+  Time sampled_at_;
+  Time worked_at_ = kLongAgo;
+  bool was_busy_ = false;
+};
+
+}  // namespace gpuslice::guest

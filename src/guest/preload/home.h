@@ -1,0 +1,24 @@
+// Which slice this process is in, and its membership of it.
+#pragma once
+
+#include <string>
+
+#include "core/slice_dir.h"
+
+namespace gpuslice::guest {
+
+struct Home {
+  SliceDir dir;
+  std::string lib_dir;
+  std::string cuda_path;
+  std::string nvml_path;
+  std::string loader_path;
+};
+
+/// Null if this library was not loaded from a slice's directory.
+const Home* home() noexcept;
+
+/// Puts the guests' variables back into this process's own environment, if they are missing.
+void restore_environment() noexcept;
+
+}  // namespace gpuslice::guest

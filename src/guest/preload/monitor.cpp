@@ -1,0 +1,128 @@
+// The monitor thread's side of DevicePacer. It alone charges time: its samples fall at random
+// moments, while a launching thread's would always find the queue at the same point of its cycle.
+#include <pthread.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "guest/preload/device_pacer.h"
+
+namespace gpuslice::guest {
+namespace {
+
+constexpr Duration kIdleBeforeDoze = 100ms;
+/// A query this slow was waiting for the driver, which was waiting for the device.
+constexpr Duration kSlowQuery = 200us;
+
+}  // namespace
+
+void DevicePacer::start() {
+  // The thread inherits a full mask, so that it never takes one of the program's signals.
+  sigset_t all;
+  sigset_t old;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &old);
+  pthread_t thread{};
+  const auto body = [](void* self) -> void* {
+    pthread_setname_np(pthread_self(), "gpuslice");
+    static_cast<DevicePacer*>(self)->monitor();
+    return nullptr;
+  };
+  const int failure = pthread_create(&thread, nullptr, body, this);
+  pthread_sigmask(SIG_SETMASK, &old, nullptr);
+  errno = failure;
+  if (failure != 0) throw system_error("start", "the thread that measures device time");
+  pthread_detach(thread);
+}
+
+void DevicePacer::monitor() {
+  std::unique_lock lock(mutex_);
+  while (!stopped_) {
+    const bool dozing = dozing_;
+    const uint32_t wakes = wakes_;
+    const Duration timeout =
+        dozing ? kForever : scale(plan_.sample_period, std::uniform_real_distribution(0.5, 1.5)(jitter_));
+    lock.unlock();
+    futex_wait(&wakes_, wakes, timeout);
+    lock.lock();
+    if (dozing || stopped_) continue;
+    sample();
+    const Time now = Clock::now();
+    replan(now, waiters_ > 0 && now - wanted_at_ < kSeatLifetime);
+    if (try_to_doze(now)) board_.write(turns_.seat(), false);
+  }
+}
+
+void DevicePacer::sample() {
+  Turns::Sample sample;
+  const Time began = Clock::now();
+  for (Queue* queue : queues_) sample.busy |= sample_queue(*queue, sample);
+  const Time now = Clock::now();
+
+  // A longer gap means that the process was stopped, and its work ended long ago.
+  const Duration gap = std::min(began - sampled_at_, kSeatLifetime);
+  const Duration query = now - began;
+  sample.elapsed = gap + query;
+  if (query > kSlowQuery && was_busy_) {
+    sample.busy_for = sample.elapsed;
+  } else {
+    sample.busy_for = sample.elapsed * ((was_busy_ ? 1 : 0) + (sample.busy ? 1 : 0)) / 2;
+  }
+  sampled_at_ = now;
+  was_busy_ = sample.busy;
+  if (sample.busy || sample.launched) worked_at_ = now;
+
+  const Duration used = turns_.observe(now, sample);
+  if (used == Duration{}) return;
+  for (const Level& level : levels_) level.meter(device_).charge(now, used, level.record().cap.get());
+}
+
+bool DevicePacer::sample_queue(Queue& queue, Turns::Sample& sample) {
+  const bool touched = queue.touched.load() && queue.touched.exchange(false);
+  if (!touched && queue.last_state == Queue::State::kIdle) return false;
+  sample.launched |= touched;
+
+  const bool unseen = queue.unseen.exchange(false);
+  const Queue::State before = std::exchange(queue.last_state, queue.state());
+  const Time now = Clock::now();
+  if (queue.last_state == Queue::State::kIdle) {
+    queue.backlog.drain(now, turns_.share(), costs_);
+    return false;
+  }
+  if (unseen) queue.unseen = true;
+  if (before != Queue::State::kBusy || plan_.horizon == kForever) queue.progress_at = now;
+  poll(queue, now);
+  if (queue.last_state != Queue::State::kBusy) return false;
+  sample.backlog = std::max(sample.backlog, queue.backlog.remaining());
+  return true;
+}
+
+bool DevicePacer::try_to_doze(Time now) {
+  if (turns_.seat().is(Seat::kBusy | Seat::kActive | Seat::kTurn)) return false;
+  // Parked work can start without a launch to tell us.
+  const auto parked = [](const Queue* queue) { return queue->last_state == Queue::State::kParked; };
+  const bool held = waiters_ > 0 && plan_.horizon == Duration{};
+  if ((!held && now - worked_at_ < kIdleBeforeDoze) || std::any_of(queues_.begin(), queues_.end(), parked)) return false;
+
+  dozing_ = true;
+  if (std::any_of(queues_.begin(), queues_.end(), [](const Queue* queue) { return queue->touched.load(); })) {
+    dozing_ = false;
+    return false;
+  }
+  gated_ = true;  // the plan goes stale, so the next launch must ask
+  return true;
+}
+
+void DevicePacer::wake() noexcept {
+  if (stopped_) return;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!dozing_.exchange(false)) return;
+    sampled_at_ = worked_at_ = Clock::now();
+    was_busy_ = true;
+    ++wakes_;
+  }
+  futex_wake(&wakes_);
+}
+
+}  // namespace gpuslice::guest

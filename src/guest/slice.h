@@ -1,0 +1,87 @@
+// What the preloaded library offers the other guests. Each has its own C++ runtime, so no exception
+// and no owned memory crosses this interface.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "core/device.h"
+#include "core/ledger.h"
+#include "guest/boundary.h"
+#include "guest/pacer.h"
+
+namespace gpuslice::guest {
+
+/// This process's slice. A device is an index into `devices()`.
+class Slice {
+ public:
+  [[nodiscard]] virtual std::span<const Device> devices() const noexcept = 0;
+  [[nodiscard]] virtual std::optional<Bytes> limit(size_t device) const noexcept = 0;
+  /// What may still be allocated under the limit, which must exist.
+  [[nodiscard]] virtual Bytes available(size_t device) const noexcept = 0;
+  /// Fills as much of `into` as it can, and returns how many processes hold memory.
+  virtual size_t processes(size_t device, std::span<ProcessUse> into) const noexcept = 0;
+
+  virtual bool charge(size_t device, Bytes size) noexcept = 0;
+  virtual void release(size_t device, Bytes size) noexcept = 0;
+  /// Whether this process has ever been charged for the device.
+  [[nodiscard]] virtual bool ever_charged(size_t device) const noexcept = 0;
+
+  /// Null, after an explanation, if the device's time cannot be shared.
+  virtual Pacer* pacer(size_t device) noexcept = 0;
+  /// Whether a cap, a weight or a priority was asked for.
+  [[nodiscard]] virtual bool needs_pacing() const noexcept = 0;
+  /// Set by a guest that paces launches, once the program has reached the driver through it.
+  std::atomic<bool> launches_paced{false};
+
+  [[nodiscard]] std::optional<size_t> find(const Uuid& uuid) const noexcept {
+    for (size_t i = 0; i < devices().size(); ++i) {
+      if (devices()[i].uuid == uuid) return i;
+    }
+    return std::nullopt;
+  }
+
+ protected:
+  Slice() = default;
+  ~Slice() = default;
+};
+
+/// Memory charged to the slice for as long as this object lives.
+class Charge {
+ public:
+  Charge() = default;
+  /// Empty if the limit does not allow it.
+  Charge(Slice& slice, size_t device, Bytes size)
+      : slice_(slice.charge(device, size) ? &slice : nullptr), device_(device), size_(size) {}
+  Charge(Charge&& other) noexcept { *this = std::move(other); }
+  Charge& operator=(Charge&& other) noexcept {
+    std::swap(slice_, other.slice_);
+    std::swap(device_, other.device_);
+    std::swap(size_, other.size_);
+    return *this;
+  }
+  ~Charge() { shrink_to({}); }
+
+  explicit operator bool() const { return slice_ != nullptr; }
+
+  void shrink_to(Bytes size) noexcept {
+    if (slice_ == nullptr || size >= size_) return;
+    slice_->release(device_, size_ - size);
+    size_ = size;
+  }
+
+ private:
+  Slice* slice_ = nullptr;
+  size_t device_ = 0;
+  Bytes size_;
+};
+
+}  // namespace gpuslice::guest
+
+/// Null, after an explanation, if the slice's files cannot be used; the caller then refuses the device.
+/// The number changes with this interface, so that guests of two releases fail to load together.
+GPUSLICE_EXPORT gpuslice::guest::Slice* gpuslice_slice_1() noexcept;
+
+/// The directory of this process's slice, or null.
+GPUSLICE_EXPORT const char* gpuslice_slice_dir() noexcept;

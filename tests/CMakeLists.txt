@@ -1,0 +1,17 @@
+function(add_test_library target directory file)
+  add_library(${target} SHARED ${ARGN})
+  target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}/src")
+  target_link_libraries(${target} PRIVATE gpuslice_vendor_headers Threads::Threads ${CMAKE_DL_LIBS})
+  target_link_options(${target} PRIVATE LINKER:-Bsymbolic)
+  set_target_properties(${target} PROPERTIES PREFIX "" SUFFIX "" OUTPUT_NAME ${file} LIBRARY_OUTPUT_DIRECTORY ${directory})
+endfunction()
+
+add_test_library(test_cuda driver libcuda.so.1
+  driver/contexts.cpp driver/engine.cpp driver/memory.cpp driver/module.cpp driver/streams.cpp)
+add_test_library(test_nvml driver libnvidia-ml.so.1 driver/nvml.cpp)
+add_test_library(test_no_gpu no_gpu libcuda.so.1 driver/no_gpu.cpp)
+
+add_executable(cuda_client clients/cuda_client.cpp)
+target_include_directories(cuda_client PRIVATE "${PROJECT_SOURCE_DIR}/src")
+target_link_libraries(cuda_client PRIVATE test_cuda gpuslice_vendor_headers Threads::Threads)
+set_target_properties(cuda_client PROPERTIES SKIP_BUILD_RPATH ON)

@@ -1,0 +1,72 @@
+"""Each test gets a state directory of its own, and ends every process that it started."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from harness import Machine
+
+
+def pytest_addoption(parser):
+    parser.addoption("--build", default="build", help="the build directory to test")
+    parser.addoption("--real-gpu", action="store_true", help="use the NVIDIA GPU in place of the test driver")
+    parser.addoption("--sanitizer", default="", help="the runtime library that the build needs preloaded")
+
+
+def pytest_collection_modifyitems(config, items):
+    real, sanitized = config.getoption("--real-gpu"), config.getoption("--sanitizer")
+    unfit = {"test_driver_only": real, "real_gpu_only": not real, "plain_build_only": sanitized}
+    dropped = [item for item in items if any(unfit.get(mark.name) for mark in item.iter_markers())]
+    config.hook.pytest_deselected(items=dropped)
+    items[:] = [item for item in items if item not in dropped]
+
+
+@pytest.fixture(scope="session")
+def build(pytestconfig):
+    return Path(pytestconfig.getoption("--build")).resolve()
+
+
+@pytest.fixture
+def machine(build, pytestconfig):
+    """No driver at all."""
+    home = Path(tempfile.mkdtemp(prefix="gpuslice-test-", dir="/dev/shm"))
+    home.chmod(0o755)
+    (home / "vendors").mkdir()
+    environment = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"} | {
+        "GPUSLICE_STATE_DIR": str(home / "state"),
+        "OCL_ICD_VENDORS": str(home / "vendors"),
+        "PYTHONPATH": str(Path(__file__).with_name("clients")),
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }
+    if sanitizer := pytestconfig.getoption("--sanitizer"):
+        # Guests never free their state, and their threads outlive main.
+        environment |= {"ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0", "TSAN_OPTIONS": "report_thread_leaks=0"}
+        environment |= {"LD_PRELOAD": sanitizer} if "asan" in sanitizer else {}
+    if not pytestconfig.getoption("--real-gpu"):
+        # A driver with no devices hides the GPU of a machine that has one.
+        environment |= {"LD_LIBRARY_PATH": str(build / "tests/no_gpu")}
+    result = Machine(build, home, environment)
+    yield result
+    result.close()
+    shutil.rmtree(home)
+
+
+@pytest.fixture
+def cuda(machine, pytestconfig):
+    """The test driver's two GPUs, or the real one."""
+    if not pytestconfig.getoption("--real-gpu"):
+        machine.environment |= {"LD_LIBRARY_PATH": str(machine.build / "tests/driver"), "TEST_DRIVER_GPUS": str(machine.home / "gpus")}
+    return machine
+
+
+@pytest.fixture
+def opencl(machine, pytestconfig):
+    """Three PoCL devices, or NVIDIA's OpenCL."""
+    if pytestconfig.getoption("--real-gpu"):
+        (machine.home / "vendors/nvidia.icd").write_text("libnvidia-opencl.so.1\n")
+    else:
+        shutil.copy("/etc/OpenCL/vendors/pocl.icd", machine.home / "vendors")
+        machine.environment["POCL_DEVICES"] = "pthread pthread basic"
+    return machine

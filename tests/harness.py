@@ -1,0 +1,108 @@
+"""Runs gpuslice as a user would."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PTX = ROOT / "tests/clients/kernels.ptx"
+MIB, GIB = 2**20, 2**30
+PATIENCE_S = 120
+
+
+def python(code, *arguments):
+    """A command that runs `code`, which may import the modules in tests/clients."""
+    return [sys.executable, "-uc", textwrap.dedent(code), *map(str, arguments)]
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return result
+
+
+class Process(subprocess.Popen):
+    def line(self):
+        line = self.stdout.readline()
+        assert line, f"ended with status {self.wait()}: {self.stderr.read()}"
+        return line.strip()
+
+    def tell(self, text=""):
+        self.stdin.write(f"{text}\n")
+        self.stdin.flush()
+
+    def ask(self, text=""):
+        self.tell(text)
+        return self.line()
+
+    def finish(self, status=0):
+        """What it printed. `errors_text` then holds its stderr."""
+        output, self.errors_text = self.communicate(timeout=PATIENCE_S)
+        assert self.returncode == status, self.errors_text + output
+        return output
+
+
+class Machine:
+    def __init__(self, build, home, environment):
+        self.build, self.home, self.environment = build, home, environment
+        self.binary = build / "bin/gpuslice"
+        self.state = home / "state"
+        self._started = []
+
+    def spawn(self, command, variables=None, **options):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        environment = self.environment | (variables or {})
+        process = Process(list(map(str, command)), env=environment, text=True, start_new_session=True, **pipes | options)
+        self._started.append(process)
+        return process
+
+    def start(self, flags, command, **options):
+        """`gpuslice run FLAGS -- COMMAND`, in the background."""
+        return self.spawn([self.binary, "run", *flags.split(), "--", *command], **options)
+
+    def run(self, flags, command, **options):
+        return self.start(flags, command, **options).finish()
+
+    def hold(self, flags, **options):
+        """A slice that exists until it is finished."""
+        process = self.start(flags, ["sh", "-c", "echo started; cat"], **options)
+        process.line()
+        return process
+
+    def gpuslice(self, *words, **options):
+        return self.spawn([self.binary, *words], **options).finish()
+
+    def refused(self, *words, **options):
+        """The message with which gpuslice refuses."""
+        process = self.spawn([self.binary, *words], **options)
+        assert process.finish(125) == ""
+        assert process.errors_text.startswith("gpuslice: ")
+        return process.errors_text
+
+    def devices(self, *flags, **options):
+        return json.loads(self.gpuslice("devices", "--json", *flags, **options))["devices"]
+
+    def slices(self):
+        return {entry["name"]: entry for entry in json.loads(self.gpuslice("ps", "--json"))["slices"]}
+
+    def use(self, name, device=0):
+        return self.slices()[name]["devices"][device]
+
+    def client(self, *words):
+        return [self.build / "tests/cuda_client", PTX, *words]
+
+    def close(self):
+        for process in self._started:
+            with contextlib.suppress(ProcessLookupError):
+                if process.returncode is None:
+                    os.killpg(process.pid, signal.SIGKILL)
+            with contextlib.suppress(BrokenPipeError), process:
+                pass
