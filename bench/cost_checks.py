@@ -17,7 +17,7 @@ PATHS = (
 LIMIT_MIB = 2048
 FULL = (2, 701)  # out of memory; a launch that is out of resources
 ALL_OR_NOTHING = ("heap", "stack", "contexts")  # these grow in steps too large to end near the limit
-ROUNDS = 5
+ROUNDS = 9
 
 
 def driver_mib() -> float:
@@ -61,13 +61,13 @@ def calls(rig: Rig) -> Json:
 
     rows: Json = {key: {"bare": bare, "ratio": round(ours / bare, 3)} for key, (ours, bare) in best("calls").items()}
     ours, bare = best("idle")["ms"]
-    return rows | {"run_adds_ms": round(ours - bare, 1), "run_adds_mib": _resident_mib(rig.gpuslice) - _resident_mib(None)}
+    return rows | {"run_adds_ms": round(ours - bare, 1), "run_adds_mib": round(_resident_mib(rig.gpuslice) - _resident_mib(None), 1)}
 
 
 def _resident_mib(gpuslice: str | None) -> float:
     launcher = [gpuslice, "run", "--"] if gpuslice else []
     pages = subprocess.check_output([*launcher, "cat", "/proc/self/statm"]).split()[1]
-    return round(int(pages) * resource.getpagesize() / 2**20, 1)
+    return int(pages) * resource.getpagesize() / 2**20
 
 
 def _cpu_s(pid: int) -> float:

@@ -21,12 +21,12 @@
 #include <thread>
 #include <vector>
 
-#define MUST(call)                                                           \
-  do {                                                                       \
-    if (int code = static_cast<int>(call)) {                                 \
-      std::fprintf(stderr, "probe: %s failed with code %d\n", #call, code);  \
-      std::exit(3);                                                          \
-    }                                                                        \
+#define MUST(call)                                                          \
+  do {                                                                      \
+    if (int code = static_cast<int>(call)) {                                \
+      std::fprintf(stderr, "probe: %s failed with code %d\n", #call, code); \
+      std::exit(3);                                                         \
+    }                                                                       \
   } while (0)
 
 namespace {
@@ -34,9 +34,7 @@ namespace {
 constexpr size_t kMiB = size_t{1} << 20;
 constexpr size_t kChunk = 64 * kMiB;
 
-double now() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
+double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
 double quantile(std::vector<double> values, double q) {
   std::sort(values.begin(), values.end());
@@ -124,38 +122,60 @@ int take(const std::string& path, size_t ceiling) {
 
   const std::map<std::string, std::function<int()>> paths = {
       {"malloc", [&] { return cudaMalloc(&p, kChunk); }},
-      {"driver", [&] { CUdeviceptr d; return cuMemAlloc(&d, kChunk); }},
-      {"small", [&] {  // each block occupies more than was asked for
+      {"driver",
+       [&] {
+         CUdeviceptr d;
+         return cuMemAlloc(&d, kChunk);
+       }},
+      {"small",
+       [&] {  // each block occupies more than was asked for
          for (size_t n = 0; n < kChunk; n += kMiB)
            if (int code = cudaMalloc(&p, kMiB + 4096)) return code;
-         return 0; }},
+         return 0;
+       }},
       {"pitch", [&] { return cudaMallocPitch(&p, &pitch, 8192, 8192); }},
-      {"array", [&] { cudaArray_t a; return cudaMallocArray(&a, &floats, 4096, 4096); }},
-      {"mipmap", [&] { cudaMipmappedArray_t a; return cudaMallocMipmappedArray(&a, &floats, {4096, 4096, 0}, 1); }},
+      {"array",
+       [&] {
+         cudaArray_t a;
+         return cudaMallocArray(&a, &floats, 4096, 4096);
+       }},
+      {"mipmap",
+       [&] {
+         cudaMipmappedArray_t a;
+         return cudaMallocMipmappedArray(&a, &floats, {4096, 4096, 0}, 1);
+       }},
       {"async", [&] { return cudaMallocAsync(&p, kChunk, stream); }},
       {"async-per-thread", [&] { return cudaMallocAsync(&p, kChunk, cudaStreamPerThread); }},
-      {"pool", [&] {
+      {"pool",
+       [&] {
          cudaMemPoolProps props{};
          props.allocType = cudaMemAllocationTypePinned;
          props.location = {cudaMemLocationTypeDevice, 0};
          if (!pool) MUST(cudaMemPoolCreate(&pool, &props));
-         return cudaMallocFromPoolAsync(&p, kChunk, pool, stream); }},
+         return cudaMallocFromPoolAsync(&p, kChunk, pool, stream);
+       }},
       {"vmm", [&] { return map_chunk(false); }},
       {"vmm-released", [&] { return map_chunk(true); }},
       {"graph", [&] { return captured_chunk(stream); }},
-      {"stack", [&] {
+      {"stack",
+       [&] {
          const int code = cudaDeviceSetLimit(cudaLimitStackSize, 1024 + (taken + kChunk) / threads);
          if (code) cudaDeviceSetLimit(cudaLimitStackSize, 1024 + taken / threads);
-         return code; }},
-      {"heap", [&] {  // the heap can be sized only once, so ask for everything
+         return code;
+       }},
+      {"heap",
+       [&] {  // the heap can be sized only once, so ask for everything
          const int code = size_heap(ceiling);
          if (!code) taken = ceiling - kChunk;
-         return code; }},
-      {"contexts", [&]() -> int {  // a context takes about 8 chunks
+         return code;
+       }},
+      {"contexts",
+       [&]() -> int {  // a context takes about 8 chunks
          CUcontext context;
          if (int code = cuCtxCreate(&context, nullptr, 0, 0)) return code;
          taken += 7 * kChunk;
-         return static_cast<int>(cuCtxPopCurrent(&context)); }},
+         return static_cast<int>(cuCtxPopCurrent(&context));
+       }},
   };
 
   const auto launches = [] {
@@ -193,14 +213,30 @@ int calls() {
   const double start_up = now() - begin;
   cudaStream_t stream;
   MUST(cudaStreamCreate(&stream));
-  const double launch = median_seconds(400, [&] { for (int i = 0; i < 256; ++i) nothing<<<1, 1, 0, stream>>>(); }) / 256;
-  const double round_trip = median_seconds(5000, [&] { nothing<<<1, 1, 0, stream>>>(); cudaStreamSynchronize(stream); });
-  const auto pair = [](size_t bytes) { void* p; MUST(cudaMalloc(&p, bytes)); MUST(cudaFree(p)); };
+  const double launch = median_seconds(400,
+                                       [&] {
+                                         for (int i = 0; i < 256; ++i) nothing<<<1, 1, 0, stream>>>();
+                                       }) /
+                        256;
+  const double round_trip = median_seconds(5000, [&] {
+    nothing<<<1, 1, 0, stream>>>();
+    cudaStreamSynchronize(stream);
+  });
+  const auto pair = [](size_t bytes) {
+    void* p;
+    MUST(cudaMalloc(&p, bytes));
+    MUST(cudaFree(p));
+  };
   const double large = median_seconds(200, [&] { pair(kChunk); });
-  for (int i = 0; i < 10000; ++i) { void* p; MUST(cudaMalloc(&p, 1024)); }
+  for (int i = 0; i < 10000; ++i) {
+    void* p;
+    MUST(cudaMalloc(&p, 1024));
+  }
   const double crowded = median_seconds(2000, [&] { pair(1024); });
-  std::printf("{\"start_ms\": %.1f, \"launch_us\": %.3f, \"round_trip_us\": %.2f, \"alloc_64m_us\": %.1f, \"alloc_1k_us\": %.2f}\n",
-              start_up * 1e3, launch * 1e6, round_trip * 1e6, large * 1e6, crowded * 1e6);
+  std::printf(
+      "{\"start_ms\": %.1f, \"launch_us\": %.3f, \"round_trip_us\": %.2f, \"alloc_64m_us\": %.1f, \"alloc_1k_us\": "
+      "%.2f}\n",
+      start_up * 1e3, launch * 1e6, round_trip * 1e6, large * 1e6, crowded * 1e6);
   return 0;
 }
 
@@ -234,13 +270,25 @@ std::map<std::string, std::function<void()>> jobs(const Gpu& gpu) {
       {"short", [&] { gpu.run(800, kSteps); }},
       {"long", [&] { gpu.run(4, 200 * kSteps); }},
       {"huge", [&] { gpu.run(1, 2000 * kSteps); }},
-      {"graph", [&gpu, exec] { for (int i = 0; i < 8; ++i) MUST(cudaGraphLaunch(exec, gpu.stream)); }},
-      {"synced", [&] { for (int i = 0; i < 600; ++i) { gpu.run(1, kSteps); gpu.wait(); } }},
-      {"gappy", [&] {  // bound by the host, as eager PyTorch often is: the GPU is a fifth busy
+      {"graph",
+       [&gpu, exec] {
+         for (int i = 0; i < 8; ++i) MUST(cudaGraphLaunch(exec, gpu.stream));
+       }},
+      {"synced",
+       [&] {
+         for (int i = 0; i < 600; ++i) {
+           gpu.run(1, kSteps);
+           gpu.wait();
+         }
+       }},
+      {"gappy",
+       [&] {  // bound by the host, as eager PyTorch often is: the GPU is a fifth busy
          for (int i = 0; i < 160; ++i) {
            gpu.run(1, kSteps);
-           for (const double until = now() + 125e-6; now() < until;) {}
-         } }},
+           for (const double until = now() + 125e-6; now() < until;) {
+           }
+         }
+       }},
       {"serve", [&] { gpu.run(40, kSteps); }},  // a request of 1 ms, 50 times a second
   };
 }
@@ -262,7 +310,8 @@ int work_as_asked(bool sleepy) {
       gpu.wait();
       spans += (spans.empty() ? "[" : ",[") + std::to_string(from) + "," + std::to_string(now()) + "]";
     } while (now() < end);
-    std::printf("{\"cpu_s\": %f, \"steps\": [%s]}\n", static_cast<double>(std::clock() - cpu) / CLOCKS_PER_SEC, spans.c_str());
+    std::printf("{\"cpu_s\": %f, \"steps\": [%s]}\n", static_cast<double>(std::clock() - cpu) / CLOCKS_PER_SEC,
+                spans.c_str());
     std::fflush(stdout);
   }
   return 0;

@@ -13,11 +13,11 @@ Step = Callable[[], None]
 
 
 def train() -> Step:
-    """ResNet-50 at batch 128, in mixed precision."""
+    """ResNet-50 at batch 256, in mixed precision."""
     model = torchvision.models.resnet50().cuda().to(memory_format=torch.channels_last)
     optimiser = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
-    images = torch.randn(128, 3, 224, 224, device="cuda").to(memory_format=torch.channels_last)
-    labels = torch.randint(1000, (128,), device="cuda")
+    images = torch.randn(256, 3, 224, 224, device="cuda").to(memory_format=torch.channels_last)
+    labels = torch.randint(1000, (256,), device="cuda")
 
     def step() -> None:
         with torch.autocast("cuda", torch.bfloat16):

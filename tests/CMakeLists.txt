@@ -15,3 +15,14 @@ add_executable(cuda_client clients/cuda_client.cpp)
 target_include_directories(cuda_client PRIVATE "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(cuda_client PRIVATE test_cuda gpuslice_vendor_headers Threads::Threads)
 set_target_properties(cuda_client PROPERTIES SKIP_BUILD_RPATH ON)
+
+add_test_library(test_layer . libextensions.so clients/extension_layer.cpp)
+add_test_library(test_old_loader . libOpenCL-old.so clients/opener.cpp)
+add_test_library(test_opener . libopener.so clients/opener.cpp)
+set_target_properties(test_opener PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
+
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+add_executable(unit_tests
+  unit/main.cpp unit/pacing_test.cpp unit/shared_state_test.cpp unit/turns_test.cpp unit/units_test.cpp)
+target_link_libraries(unit_tests PRIVATE gpuslice_core GTest::gtest rapidcheck)

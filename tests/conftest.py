@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from harness import Machine
 def pytest_addoption(parser):
     parser.addoption("--build", default="build", help="the build directory to test")
     parser.addoption("--real-gpu", action="store_true", help="use the NVIDIA GPU in place of the test driver")
+    parser.addoption("--patience", type=int, default=600, help="seconds after which a test counts as hung")
     parser.addoption("--sanitizer", default="", help="the runtime library that the build needs preloaded")
 
 
@@ -34,7 +36,7 @@ def machine(build, pytestconfig):
     home = Path(tempfile.mkdtemp(prefix="gpuslice-test-", dir="/dev/shm"))
     home.chmod(0o755)
     (home / "vendors").mkdir()
-    environment = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"} | {
+    environment = {name: value for name, value in os.environ.items() if name not in ("CUDA_VISIBLE_DEVICES", "OCL_ICD_FILENAMES")} | {
         "GPUSLICE_STATE_DIR": str(home / "state"),
         "OCL_ICD_VENDORS": str(home / "vendors"),
         "PYTHONPATH": str(Path(__file__).with_name("clients")),
@@ -48,7 +50,10 @@ def machine(build, pytestconfig):
         # A driver with no devices hides the GPU of a machine that has one.
         environment |= {"LD_LIBRARY_PATH": str(build / "tests/no_gpu")}
     result = Machine(build, home, environment)
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail("it hung"))
+    signal.alarm(pytestconfig.getoption("--patience"))
     yield result
+    signal.alarm(0)
     result.close()
     shutil.rmtree(home)
 

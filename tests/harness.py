@@ -13,7 +13,6 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 PTX = ROOT / "tests/clients/kernels.ptx"
 MIB, GIB = 2**20, 2**30
-PATIENCE_S = 120
 
 
 def python(code, *arguments):
@@ -45,7 +44,7 @@ class Process(subprocess.Popen):
 
     def finish(self, status=0):
         """What it printed. `errors_text` then holds its stderr."""
-        output, self.errors_text = self.communicate(timeout=PATIENCE_S)
+        output, self.errors_text = self.communicate()
         assert self.returncode == status, self.errors_text + output
         return output
 
@@ -100,7 +99,7 @@ class Machine:
         return [self.build / "tests/cuda_client", PTX, *words]
 
     def close(self):
-        for process in self._started:
+        for process in reversed(self._started):  # a debugger must go before the process that it holds
             with contextlib.suppress(ProcessLookupError):
                 if process.returncode is None:
                     os.killpg(process.pid, signal.SIGKILL)

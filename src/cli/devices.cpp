@@ -55,7 +55,8 @@ void list_virtual(const std::vector<Device>& devices, const DevicesOptions& opti
     }
     for (uint32_t part = 0; part < parts; ++part) {
       const std::string id = fmt::format("{}-{}", device.id(), part);
-      rows.push_back({id, std::to_string(i), device.name(), apis_of(device), fmt::format("{} MiB", memory.count / kMiB)});
+      rows.push_back(
+          {id, std::to_string(i), device.name(), apis_of(device), fmt::format("{} MiB", memory.count / kMiB)});
       list.push_back({{"id", id},
                       {"index", i},
                       {"uuid", device.id()},
@@ -70,9 +71,11 @@ void list_virtual(const std::vector<Device>& devices, const DevicesOptions& opti
 }  // namespace
 
 void list_devices(const DevicesOptions& options) {
-  const auto parts = parse_flag("--split", options.split, [](std::string_view text) { return parse_count(text, kMaxSplit); });
+  const auto parts =
+      parse_flag("--split", options.split, [](std::string_view text) { return parse_count(text, kMaxSplit); });
   const auto scaling = parse_flag("--memory-scaling", options.memory_scaling, parse_scaling);
-  if (scaling && !parts) throw flag_error("--memory-scaling", *options.memory_scaling, "sizes virtual devices; add --split");
+  if (scaling && !parts)
+    throw flag_error("--memory-scaling", *options.memory_scaling, "sizes virtual devices; add --split");
 
   const Site site;
   const devices::Inventory inventory = site.inventory(true);

@@ -34,9 +34,10 @@ void require_loadable(const std::string& command) {
                             ((status.st_mode & S_ISGID) != 0 && status.st_gid != getgid()) ||
                             (getuid() != 0 && getxattr(program.c_str(), "security.capability", nullptr, 0) > 0);
   if (gains_rights) {
-    throw Error("{} runs with raised privileges, so the system would not load the slice's limits into it; put "
-                "gpuslice after it, as in `sudo gpuslice run`",
-                printable(program));
+    throw Error(
+        "{} runs with raised privileges, so the system would not load the slice's limits into it; put "
+        "gpuslice after it, as in `sudo gpuslice run`",
+        printable(program));
   }
   std::array<char, EI_NIDENT> header{};
   const File file(open(program.c_str(), O_RDONLY | O_CLOEXEC));

@@ -11,12 +11,17 @@ namespace {
 /// Unlike a plain optional, this tells an empty value from a missing flag.
 void add_flag_with_value(CLI::App& command, const std::string& name, Flag& flag, const std::string& type,
                          const std::string& help) {
-  command.add_option_function<std::string>(name, [&flag](const std::string& value) { flag = value; }, help)->type_name(type);
+  command
+      .add_option_function<std::string>(
+          name, [&flag](const std::string& value) { flag = value; }, help)
+      ->type_name(type);
 }
 
 void add_settings(CLI::App& command, SettingFlags& flags) {
-  add_flag_with_value(command, "--memory", flags.memory, "SIZE|N%", "Limit and reservation on each device, as in 8G or 25%");
-  add_flag_with_value(command, "--compute", flags.compute, "N%", "Cap on the share of device time, even on an idle device");
+  add_flag_with_value(command, "--memory", flags.memory, "SIZE|N%",
+                      "Limit and reservation on each device, as in 8G or 25%");
+  add_flag_with_value(command, "--compute", flags.compute, "N%",
+                      "Cap on the share of device time, even on an idle device");
   add_flag_with_value(command, "--weight", flags.weight, "N", "Share among busy slices: 1 to 10000, at first 100");
   add_flag_with_value(command, "--priority", flags.priority, "high|normal|low", "A higher slice's work goes first");
 }
@@ -70,7 +75,8 @@ int dispatch(std::span<char*> words) {
     }
     if (dashes != words.end()) {
       if (!run_options.command.empty()) {
-        throw Error("'{}' is neither a flag nor after --; quote a value that has a space", printable(run_options.command.front()));
+        throw Error("'{}' is neither a flag nor after --; quote a value that has a space",
+                    printable(run_options.command.front()));
       }
       run_options.command.assign(dashes + 1, words.end());
     }

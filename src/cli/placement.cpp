@@ -9,7 +9,8 @@ Placement::Placement(std::vector<Device> devices, const std::vector<std::string>
                      bool inside_slice)
     : devices_(std::move(devices)), inside_slice_(inside_slice), takes_all_(!selectors.empty()) {
   for (const std::string& selector : selectors) {
-    const size_t index = *parse_flag("--device", selector, [&](std::string_view text) { return select_device(devices_, text); });
+    const size_t index =
+        *parse_flag("--device", selector, [&](std::string_view text) { return select_device(devices_, text); });
     const auto same = [&](const Candidate& candidate) { return candidate.index == index; };
     if (std::any_of(candidates_.begin(), candidates_.end(), same)) {
       throw flag_error("--device", selector, fmt::format("names device {} a second time", index));
@@ -24,8 +25,9 @@ Placement::Placement(std::vector<Device> devices, const std::vector<std::string>
 
 void Placement::add_default_candidates(const Settings& settings) {
   if (devices_.empty()) {
-    throw Error("found no CUDA or OpenCL device; install a GPU's driver, or PoCL (Debian: pocl-opencl-icd) to "
-                "use the CPU");
+    throw Error(
+        "found no CUDA or OpenCL device; install a GPU's driver, or PoCL (Debian: pocl-opencl-icd) to "
+        "use the CPU");
   }
   std::vector<size_t> indices(devices_.size());
   std::iota(indices.begin(), indices.end(), 0);
@@ -43,7 +45,8 @@ void Placement::add_default_candidates(const Settings& settings) {
   const size_t largest = *std::max_element(indices.begin(), indices.end(), smaller);
   for (const size_t index : indices) {
     const bool too_small = settings.memory && resolve(*settings.memory, devices_[index].total) > devices_[index].total;
-    if (!too_small || index == largest) candidates_.push_back({index, settings.limit_on(devices_[index], index, inside_slice_)});
+    if (!too_small || index == largest)
+      candidates_.push_back({index, settings.limit_on(devices_[index], index, inside_slice_)});
   }
 }
 
@@ -54,7 +57,8 @@ Placement::Outcome Placement::choose(const std::vector<LiveSlice>& slices, const
   const auto room = [&](const Candidate& candidate) { return devices_[candidate.index].total - taken(candidate); };
   std::vector<Candidate> order = candidates_;
   if (!takes_all_) {
-    std::stable_sort(order.begin(), order.end(), [&](const Candidate& a, const Candidate& b) { return room(a) > room(b); });
+    std::stable_sort(order.begin(), order.end(),
+                     [&](const Candidate& a, const Candidate& b) { return room(a) > room(b); });
   }
 
   Outcome outcome;

@@ -76,11 +76,12 @@ void add_rows(const Entry& entry, std::vector<Row>& rows) {
     const Device& device = slice.record.devices()[i].device;
     const DeviceUse& use = entry.uses[i];
     const auto limit = slice.limit(device.uuid);
-    rows.push_back({slice.record.name(), user_name(slice.owner), device.id().substr(0, kShortId), to_string(use.memory),
-                    limit ? to_string(*limit) : "-", fmt::format("{}{:.0f}%", use.estimated ? "~" : "", use.compute * 100),
-                    slice.cap().whole() ? "-" : to_string(slice.cap()), std::to_string(slice.outermost().weight.get()),
-                    std::string(to_string(slice.outermost().priority.get())), fmt::format("{:.0f}%", entry.shares[i] * 100),
-                    fmt::format("{:.1f}s", seconds(use.held)), list_processes(slice.processes)});
+    rows.push_back(
+        {slice.record.name(), user_name(slice.owner), device.id().substr(0, kShortId), to_string(use.memory),
+         limit ? to_string(*limit) : "-", fmt::format("{}{:.0f}%", use.estimated ? "~" : "", use.compute * 100),
+         slice.cap().whole() ? "-" : to_string(slice.cap()), std::to_string(slice.outermost().weight.get()),
+         std::string(to_string(slice.outermost().priority.get())), fmt::format("{:.0f}%", entry.shares[i] * 100),
+         fmt::format("{:.1f}s", seconds(use.held)), list_processes(slice.processes)});
   }
 }
 
@@ -94,7 +95,8 @@ void ps(const PsOptions& options) {
     print_json({{"slices", list}});
     return;
   }
-  std::vector<Row> rows{{"NAME", "USER", "DEVICE", "MEMORY", "LIMIT", "COMPUTE", "CAP", "WEIGHT", "PRIORITY", "SHARE", "HELD", "PROCESSES"}};
+  std::vector<Row> rows{{"NAME", "USER", "DEVICE", "MEMORY", "LIMIT", "COMPUTE", "CAP", "WEIGHT", "PRIORITY", "SHARE",
+                         "HELD", "PROCESSES"}};
   for (const Entry& entry : entries) add_rows(entry, rows);
   print_table(rows);
 }

@@ -21,7 +21,8 @@ constexpr Duration kWaitPoll = 50ms;
 std::string choose_name(const std::optional<std::string>& given, std::string_view command,
                         const std::vector<LiveSlice>& slices) {
   const auto taken = [&](const std::string& name) {
-    return std::any_of(slices.begin(), slices.end(), [&](const LiveSlice& slice) { return slice.record.name() == name; });
+    return std::any_of(slices.begin(), slices.end(),
+                       [&](const LiveSlice& slice) { return slice.record.name() == name; });
   };
   if (given) {
     if (taken(*given)) throw flag_error("--name", *given, "a running slice has that name; choose another");
@@ -58,7 +59,8 @@ Admitted admit(const Site& site, const RunOptions& options, const std::optional<
   for (bool told = false;; told = true) {
     {
       const File lock = registry.lock();
-      if (options.wait && settings.memory && !site.slice() && !place) place.emplace(registry.path(), placement.wanted());
+      if (options.wait && settings.memory && !site.slice() && !place)
+        place.emplace(registry.path(), placement.wanted());
       const std::vector<LiveSlice> slices = registry.list();
       const std::string chosen = choose_name(name, options.command.front(), slices);
       const Placement::Outcome outcome = placement.choose(slices, place ? place->wanted_ahead() : std::vector<Uuid>{});

@@ -14,8 +14,9 @@ namespace gpuslice::cli {
 namespace {
 
 const LiveSlice* enclosing(const std::vector<LiveSlice>& slices, const LiveSlice& inner) {
-  const auto found = std::find_if(slices.begin(), slices.end(),
-                                  [&](const LiveSlice& slice) { return slice.dir.path() == dir_name(inner.dir.path()); });
+  const auto found = std::find_if(slices.begin(), slices.end(), [&](const LiveSlice& slice) {
+    return slice.dir.path() == dir_name(inner.dir.path());
+  });
   return found != slices.end() ? &*found : nullptr;
 }
 
@@ -53,7 +54,8 @@ void set(const SetOptions& options) {
                                   [&](const LiveSlice& live) { return live.record.name() == trim(options.name); });
   if (slice == slices.end()) throw flag_error("slice", options.name, "none has that name; `gpuslice ps` lists them");
   if (geteuid() != 0 && geteuid() != slice->owner) {
-    throw flag_error("slice", options.name, fmt::format("belongs to {}; only its owner or root can change it", user_name(slice->owner)));
+    throw flag_error("slice", options.name,
+                     fmt::format("belongs to {}; only its owner or root can change it", user_name(slice->owner)));
   }
   if (const LiveSlice* outer = enclosing(slices, *slice)) settings.require_within(*outer);
   const std::vector<Bytes> limits = settings.memory ? new_limits(slices, *slice, settings) : std::vector<Bytes>{};

@@ -26,10 +26,10 @@ Bytes Settings::limit_on(const Device& device, size_t index, bool inside_slice) 
   if (!memory) return {};
   const Bytes limit = resolve(*memory, device.total);
   if (limit <= device.total) return limit;
-  throw flag_error("--memory", *flags.memory,
-                   fmt::format("device {} ({}) has {}{}; ask for less", index, printable(device.name()),
-                               to_string(device.total),
-                               inside_slice ? " in the enclosing slice, and a slice inside it can only narrow" : " in all"));
+  throw flag_error(
+      "--memory", *flags.memory,
+      fmt::format("device {} ({}) has {}{}; ask for less", index, printable(device.name()), to_string(device.total),
+                  inside_slice ? " in the enclosing slice, and a slice inside it can only narrow" : " in all"));
 }
 
 void Settings::apply_compute(Record& record) const {

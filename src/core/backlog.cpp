@@ -10,6 +10,8 @@ constexpr Duration kMinCost = 2us;
 /// A kernel that waits for the host lasts as long as we hold the host; this keeps that from growing.
 constexpr Duration kMaxCost = 100ms;
 constexpr Duration kUnseenCost = 20ms;
+constexpr Duration kLongestBatch = 8ms;
+constexpr Duration kLongKernel = 1ms;
 constexpr int kBatchesInHorizon = 2;
 
 }  // namespace
@@ -28,7 +30,7 @@ void CostTable::learn(WorkKey key, Duration cost) {
 void Backlog::Batch::clear() {
   kind_count = 0;
   predicted = spent = {};
-  guessed = unseen = false;
+  guessed = unseen = disturbed = false;
 }
 
 Duration Backlog::add(Time now, WorkKey key, const CostTable& costs) {
@@ -53,7 +55,8 @@ void Backlog::add_unseen(Time now) {
 bool Backlog::should_close(Duration horizon) const {
   const Batch& open = batch(closed_);
   return closed_ + 1 < kBatches && open.predicted > Duration{} &&
-         (open.unseen || open.predicted >= horizon / kBatchesInHorizon || open.kind_count == open.kinds.size());
+         (open.unseen || open.predicted >= std::min(horizon / kBatchesInHorizon, kLongestBatch) ||
+          (open.guessed && open.predicted >= kLongestBatch / 4) || open.kind_count == open.kinds.size());
 }
 
 void Backlog::close() { ++closed_; }
@@ -77,6 +80,7 @@ void Backlog::advance(Time now, size_t finished, double share, CostTable& costs)
     Batch& done = batch(nth);
     const double error = ratio(done.spent + scale(expected(done), pace), done.predicted);
     for (size_t i = 0; i < done.kind_count && !done.unseen; ++i) {
+      if (done.disturbed && error > 1 && costs.knows(done.kinds[i].key)) continue;
       costs.learn(done.kinds[i].key, scale(done.kinds[i].cost, error));
     }
     done.clear();
@@ -86,15 +90,21 @@ void Backlog::advance(Time now, size_t finished, double share, CostTable& costs)
   if (!empty()) batch(0).spent += scale(after, pace);
 }
 
+void Backlog::note_disturbed() {
+  for (size_t nth = 0; nth <= closed_; ++nth) batch(nth).disturbed = batch(nth).predicted > Duration{};
+}
+
 void Backlog::drain(Time now, double share, CostTable& costs) {
   advance(now, closed_ + (batch(closed_).predicted == Duration{} ? 0 : 1), share, costs);
 }
 
 Duration Backlog::remaining() const {
   if (closed_ + 1 == kBatches) return kForever;
-  // Work that has outlasted its estimate is expected to go on for as long again.
+  // Near its estimate, work may end at any moment. Past it, it is expected to go on for as long again.
   const Batch& head = batch(0);
-  Duration total = head.unseen ? head.predicted : std::chrono::abs(head.predicted - head.spent);
+  const Duration doubt = closed_ <= 1 && head.predicted > kLongKernel ? head.predicted / 8 : Duration{};
+  Duration total =
+      head.unseen ? head.predicted : std::max(std::chrono::abs(head.predicted - head.spent) - doubt, Duration{});
   for (size_t nth = 1; nth <= closed_; ++nth) total += batch(nth).predicted;
   return total;
 }

@@ -16,7 +16,7 @@ WorkKey work_key(const void* code, uint64_t size);
 class CostTable {
  public:
   /// What work is taken to cost until it has been seen to finish.
-  static constexpr Duration kUnknown = 1ms;
+  static constexpr Duration kUnknown = 2ms;
 
   [[nodiscard]] bool knows(WorkKey key) const { return entries_[index(key)].key == key; }
   [[nodiscard]] Duration cost(WorkKey key) const { return knows(key) ? entries_[index(key)].cost : kUnknown; }
@@ -54,6 +54,8 @@ class Backlog {
   [[nodiscard]] size_t slot(size_t nth) const { return (first_ + nth) % kBatches; }
   /// The first `finished` batches are done; `share` of the time since the last call was this queue's.
   void advance(Time now, size_t finished, double share, CostTable& costs);
+  /// Something else is delaying the work in flight, so its length teaches nothing about known work.
+  void note_disturbed();
   /// The queue was found empty.
   void drain(Time now, double share, CostTable& costs);
 
@@ -74,6 +76,7 @@ class Backlog {
     Duration spent{};
     bool guessed = false;
     bool unseen = false;
+    bool disturbed = false;
 
     void clear();
   };

@@ -72,9 +72,11 @@ void Board::follow_file() noexcept {
 bool Board::load(size_t& count) noexcept {
   image_.bell = 0;
   const size_t size = std::max(file_.read(writable_bytes_of(image_)), offsetof(Image, entries));
+  const size_t entries = (size - offsetof(Image, entries)) / sizeof(Entry);
+  damaged_ = written_ != 0 && (own_ >= entries || image_.entries[own_].checksum != written_);
   bool clean = true;
   count = 0;
-  for (size_t number = 0; number < (size - offsetof(Image, entries)) / sizeof(Entry); ++number) {
+  for (size_t number = 0; number < entries; ++number) {
     const Entry& entry = image_.entries[number];
     if (number == own_ || entry.seat.slice == 0) continue;
     if (entry.checksum == checksum(entry.seat) && plausible(entry.seat)) {
@@ -95,6 +97,7 @@ std::span<const Seat> Board::read() noexcept {
 void Board::write(const Seat& seat, bool ring) noexcept {
   // A write that fails leaves a seat that goes stale, and the others ignore it.
   const Entry entry{seat, checksum(seat)};
+  written_ = entry.checksum;
   const auto offset = static_cast<off_t>(offsetof(Image, entries) + own_ * sizeof(Entry));
   if (!file_.write(bytes_of(entry), offset) || !ring) return;
   const auto fresh = static_cast<uint32_t>(entry.checksum);

@@ -26,6 +26,8 @@ class Board {
 
   /// Everyone else's seats, valid until the next call.
   std::span<const Seat> read() noexcept;
+  /// Whether the last `read` found our own seat changed.
+  [[nodiscard]] bool damaged() const { return damaged_; }
   /// With `ring`, also wakes those who wait.
   void write(const Seat& seat, bool ring) noexcept;
   /// Moves to a new file if this one has been removed.
@@ -58,6 +60,8 @@ class Board {
   File file_;
   Mapping bell_;
   size_t own_ = 0;
+  uint64_t written_ = 0;
+  bool damaged_ = false;
   Image image_;
   std::array<Seat, kMaxSeats> others_;
 };

@@ -1,12 +1,12 @@
 #include "core/company.h"
 
 #include <algorithm>
+#include <numeric>
+
+#include "core/demand.h"
 
 namespace gpuslice {
 namespace {
-
-constexpr uint16_t kContendingDensity = 70;
-constexpr uint16_t kHeavyDensity = 90;
 
 /// How long after its last work a slice is still expected back. A server's next request may be far off.
 constexpr Duration kHigherMemory = 30s;
@@ -18,11 +18,7 @@ bool within(Time now, Time then, Duration span) { return then > now - span && th
 }  // namespace
 
 bool contends(const Seat& slice) {
-  return slice.is(Seat::kSaturated) && (slice.is(Seat::kUnsure) || slice.density >= kContendingDensity);
-}
-
-bool heavy(const Seat& slice) {
-  return slice.is(Seat::kSaturated) && (slice.is(Seat::kUnsure) || slice.density >= kHeavyDensity);
+  return slice.is(Seat::kSaturated) && (slice.is(Seat::kUnsure) || slice.density >= Demand::kDense * 100);
 }
 
 double load(const Seat& seat) { return std::max(0.05, seat.density / 100.0); }
@@ -43,20 +39,22 @@ void merge(Seat& slice, const Seat& process) {
 
 void Company::gather(Time now, const Seat& self, std::span<const Seat> others) {
   siblings = {};
-  outranked = higher_near = rival_near = lower_near = false;
-  floor_sharers = 1;
+  higher_pauses = higher_near = rival_near = lower_near = false;
+  std::array<int, 3> waiting{};
+  Priority top = self.priority;
   others_load = 0;
   size_t count = 0;
   for (const Seat& seat : others.first(std::min(others.size(), rivals_.size()))) {
     const bool live = within(now, seat.heartbeat, kSeatLifetime);
     if (live && seat.is(Seat::kBusy)) others_load += load(seat);
-    if (live && seat.is(Seat::kWaiting) && seat.priority <= self.priority) ++floor_sharers;
+    if (live && seat.is(Seat::kWaiting)) ++waiting.at(static_cast<size_t>(seat.priority));
     if (seat.slice == self.slice) {
       if (live && siblings.slice != 0) merge(siblings, seat);
       if (live && siblings.slice == 0) siblings = seat;
     } else if (seat.priority > self.priority) {
       higher_near |= within(now, seat.last_active, kHigherMemory);
-      outranked |= live && seat.is(Seat::kActive | Seat::kWaiting);
+      higher_pauses |= live && seat.is(Seat::kPauses);
+      if (live && seat.is(Seat::kActive | Seat::kWaiting)) top = std::max(top, seat.priority);
     } else if (seat.priority < self.priority) {
       lower_near |= live || within(now, seat.last_active, kOtherMemory);
     } else {
@@ -64,6 +62,9 @@ void Company::gather(Time now, const Seat& self, std::span<const Seat> others) {
       if (live) rivals_[count++] = seat;
     }
   }
+
+  outranked = top > self.priority;
+  floor_sharers = std::accumulate(waiting.begin(), waiting.begin() + static_cast<int>(top), 1);
 
   const std::span<Seat> seats(rivals_.data(), count);
   std::sort(seats.begin(), seats.end(), [](const Seat& a, const Seat& b) { return a.slice < b.slice; });

@@ -14,10 +14,8 @@ constexpr Duration kHeartbeat = 10ms;
 /// A seat that has not been rewritten for this long is that of a stopped, dead or idle process.
 constexpr Duration kSeatLifetime = 50ms;
 
-/// Whether a slice uses enough of the device to take turns with a heavy one.
+/// Whether a slice could all but fill the device alone. Only such slices take turns, or make others wait.
 bool contends(const Seat& slice);
-/// Whether a slice could fill the device alone. Only such a slice makes others wait.
-bool heavy(const Seat& slice);
 
 class Company {
  public:
@@ -30,6 +28,8 @@ class Company {
 
   /// A higher slice wants the device now.
   bool outranked = false;
+  /// Its work comes with pauses, in which a lower slice's would get in its way.
+  bool higher_pauses = false;
   /// Slices that may want the device at any moment.
   bool higher_near = false;
   bool rival_near = false;

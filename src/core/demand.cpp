@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace gpuslice {
 namespace {
@@ -10,50 +11,82 @@ constexpr Duration kAppetiteMemory = 40ms;
 constexpr double kBecomesSaturated = 0.8;
 constexpr double kStaysSaturated = 0.6;
 
+constexpr Duration kPauseMemory = 200ms;
+constexpr double kManyPauses = 2.5;
+
+// Trials hold other slices back, so they are short where the answer is plain. A training step has
+// host-bound stretches, so a job that was dense takes longer to be cleared.
+constexpr double kPlainlyLight = 0.45;
+constexpr Duration kPlainTrial = 5ms;
+constexpr Duration kTrial = 12ms;
+constexpr Duration kRetrial = 30ms;
 /// A density that is still valid is revised from this much exclusive use.
 constexpr Duration kRevision = 50ms;
-/// Trials hold other slices back, so each that confirms the last doubles the time to the next.
+
+/// Each trial that confirms the last doubles the time to the next.
 constexpr Duration kMinValidity = 250ms;
-constexpr Duration kMaxValidity = 4s;
-constexpr double kConfirms = 0.25;
+constexpr Duration kMaxValidity = 2s;
+/// A light job is left alone this many times longer, unless it has not been idle for kUnbroken.
+constexpr int kLightReprieve = 16;
+constexpr Duration kUnbroken = 100ms;
 
 }  // namespace
 
 void Demand::observe(Time now, Duration elapsed, Duration busy, bool exclusive) {
   if (!exclusive) return;
-  if (now - elapsed - last_exclusive_ > kMinValidity && unsure(now)) exclusive_ = exclusive_busy_ = {};
+  if (unsure_ && now - elapsed - last_exclusive_ > kMinValidity) exclusive_ = exclusive_busy_ = {};
   last_exclusive_ = now;
   exclusive_ += elapsed;
   exclusive_busy_ += busy;
-  const bool trial = unsure(now);
-  if (exclusive_ < (trial ? kTrial : kRevision)) return;
+  if (exclusive_ < kPlainTrial) return;
   const double seen = ratio(exclusive_busy_, exclusive_);
-  conclude(now, trial ? seen : (density_ + seen) / 2, trial);
+  if (exclusive_ >= evidence_needed(seen)) conclude(now, unsure_ ? seen : (density_ + seen) / 2);
 }
 
-void Demand::conclude(Time now, double density, bool trial) {
-  if (std::abs(density - density_) > kConfirms) {
+Duration Demand::evidence_needed(double seen) const {
+  if (!unsure_) return kRevision;
+  if (seen < kDense && density_ >= kDense && concluded_at_ != kLongAgo) return kRetrial;
+  return seen < kPlainlyLight ? kPlainTrial : kTrial;
+}
+
+void Demand::conclude(Time now, double density) {
+  if ((density >= kDense) != (density_ >= kDense)) {
     validity_ = {};
-  } else if (trial) {
+  } else if (unsure_ && saturated_) {
     validity_ *= 2;
   }
   validity_ = std::clamp(validity_, kMinValidity, kMaxValidity);
-  valid_until_ = now + validity_;
+  concluded_at_ = now;
   density_ = density;
+  unsure_ = false;
   exclusive_ = exclusive_busy_ = {};
 }
 
 void Demand::note_work(Time now) {
-  if (idle_ && now - last_work_ < kShortPause) last_short_pause_ = now;
+  if (idle_ && now - last_work_ < kShortPause) {
+    pauses_ = recent_pauses(now) + 1;
+    last_pause_ = now;
+  }
   idle_ = false;
   last_work_ = now;
 }
 
-void Demand::note_appetite(Duration elapsed, bool hungry) {
+void Demand::note_appetite(Time now, Duration elapsed, bool hungry) {
   appetite_ += ((hungry ? 1 : 0) - appetite_) * -std::expm1(-ratio(elapsed, kAppetiteMemory));
-  saturated_ = appetite_ >= (saturated_ ? kStaysSaturated : kBecomesSaturated);
+  const bool was_saturated = std::exchange(saturated_, appetite_ >= (saturated_ ? kStaysSaturated : kBecomesSaturated));
+  if (!hungry) sated_at_ = now;
+
+  const bool suspect = density_ >= kDense || (saturated_ && !was_saturated) || now - sated_at_ > kUnbroken;
+  if (!unsure_ && now - concluded_at_ > validity_ * (suspect ? 1 : kLightReprieve)) {
+    unsure_ = true;
+    exclusive_ = exclusive_busy_ = {};
+  }
 }
 
-bool Demand::active(Time now) const { return !idle_ || (pauses(now) && now - last_work_ < kShortPause); }
+double Demand::recent_pauses(Time now) const { return pauses_ * std::exp(-ratio(now - last_pause_, kPauseMemory)); }
+
+bool Demand::pauses(Time now) const { return recent_pauses(now) >= kManyPauses; }
+
+bool Demand::active(Time now) const { return !idle_ || (now - last_work_ < kShortPause && pauses(now)); }
 
 }  // namespace gpuslice

@@ -9,9 +9,10 @@ namespace gpuslice {
 /// measures: saturation, seen at any time, and density, seen only with the device to itself.
 class Demand {
  public:
-  /// Exclusive use for this long gives a first density.
-  static constexpr Duration kTrial = 6ms;
-  /// Pauses shorter than this are part of a job's work, not the end of it.
+  /// Below this density, jobs do better overlapping than taking turns. A job that waits after each
+  /// 25 us kernel measures 0.88.
+  static constexpr double kDense = 0.78;
+  /// Pauses shorter than this can be part of a job's work, not the end of it.
   static constexpr Duration kShortPause = 1500us;
 
   /// A sample: busy for `busy` of the last `elapsed`.
@@ -21,29 +22,35 @@ class Demand {
   /// A sample found it with nothing to do, and nothing launched since the one before.
   void note_idle() { idle_ = true; }
   /// For the last `elapsed` it was busy or waiting, or neither.
-  void note_appetite(Duration elapsed, bool hungry);
+  void note_appetite(Time now, Duration elapsed, bool hungry);
   /// For when a trial cannot be had: takes it to be dense.
-  void assume_dense(Time now) { conclude(now, 1, true); }
+  void assume_dense(Time now) { conclude(now, 1); }
 
   [[nodiscard]] bool active(Time now) const;
-  [[nodiscard]] bool pauses(Time now) const { return now - last_short_pause_ < 1s; }
+  [[nodiscard]] bool pauses(Time now) const;
   [[nodiscard]] Time last_work() const { return last_work_; }
   [[nodiscard]] bool saturated() const { return saturated_; }
-  [[nodiscard]] bool unsure(Time now) const { return now >= valid_until_; }
+  /// It needs a trial: a moment with the device to itself.
+  [[nodiscard]] bool unsure() const { return unsure_; }
   [[nodiscard]] double density() const { return density_; }
 
  private:
-  void conclude(Time now, double density, bool trial);
+  [[nodiscard]] Duration evidence_needed(double seen) const;
+  [[nodiscard]] double recent_pauses(Time now) const;
+  void conclude(Time now, double density);
 
   bool idle_ = true;
   Time last_work_ = kLongAgo;
-  Time last_short_pause_ = kLongAgo;
+  Time last_pause_ = kLongAgo;
+  double pauses_ = 0;
 
   double appetite_ = 0;
   bool saturated_ = false;
+  Time sated_at_ = kLongAgo;
 
   double density_ = 1;
-  Time valid_until_ = kLongAgo;
+  bool unsure_ = true;
+  Time concluded_at_ = kLongAgo;
   Duration validity_{};
   Time last_exclusive_ = kLongAgo;
   Duration exclusive_{};

@@ -22,8 +22,8 @@ Ledger Ledger::open(const std::string& path) {
   const File file = File::open(path, O_RDWR);
   FormatTag tag;
   std::byte last{};
-  const bool whole = file.read(writable_bytes_of(tag)) == sizeof tag &&
-                     file.read(writable_bytes_of(last), sizeof(Layout) - 1) == 1;
+  const bool whole =
+      file.read(writable_bytes_of(tag)) == sizeof tag && file.read(writable_bytes_of(last), sizeof(Layout) - 1) == 1;
   tag.require(kTag, path);
   if (!whole) throw Error("{} is damaged", path);
   Ledger ledger(path);

@@ -28,6 +28,12 @@ void Meter::charge(Time now, Duration used, Fraction cap) {
   });
 }
 
+Duration Meter::room(Time now, Fraction cap) const {
+  if (cap.whole()) return kForever;
+  const Duration credit = std::clamp(now - paid_until(), Duration{}, kCapMemory);
+  return std::min(scale(credit, cap.value() / (1 - cap.value())), kMaxDebt);
+}
+
 void Meter::add_held(Time from, Time to) {
   const Time counted = update(held_until_, [&](Time until) { return std::max(until, to); });
   held_ += std::max(to - std::max(from, counted), Duration{}).count();

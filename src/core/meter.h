@@ -22,6 +22,8 @@ class Meter {
   void charge(Time now, Duration used, Fraction cap);
   /// The slice is over its cap until then.
   [[nodiscard]] Time paid_until() const { return paid_until_.load(); }
+  /// How long the slice could use the device from now before it went over its cap; kForever with none.
+  [[nodiscard]] Duration room(Time now, Fraction cap) const;
   /// For a change of cap, which applies from now.
   void forgive() { paid_until_.store({}); }
 

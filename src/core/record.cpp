@@ -9,8 +9,7 @@ namespace gpuslice {
 void FormatTag::require(const FormatTag& expected, const std::string& path) const {
   if (magic != expected.magic) throw Error("{} is damaged", path);
   if (version != expected.version) {
-    throw Error("{} has format {}, and this gpuslice reads format {}; upgrade it", path, version,
-                expected.version);
+    throw Error("{} has format {}, and this gpuslice reads format {}; upgrade it", path, version, expected.version);
   }
 }
 
@@ -26,9 +25,8 @@ Record Record::read(const File& file, const std::string& path) {
   const bool whole = file.read(writable_bytes_of(record)) == sizeof record;
   record.tag.require(kTag, path);
   const bool sound = whole && record.device_count >= 1 && record.device_count <= kMaxDevices &&
-                     record.name_bytes.back() == '\0' && record.cap.get().millionths != 0 &&
-                     record.weight.get() >= 1 && record.weight.get() <= kMaxWeight &&
-                     record.priority.get() <= Priority::kHigh;
+                     record.name_bytes.back() == '\0' && record.cap.get().millionths != 0 && record.weight.get() >= 1 &&
+                     record.weight.get() <= kMaxWeight && record.priority.get() <= Priority::kHigh;
   const std::string name = sound ? record.name() : "";
   if (name.empty() || !std::all_of(name.begin(), name.end(), is_name_character)) {
     throw Error("{} is damaged", path);

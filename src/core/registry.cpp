@@ -96,9 +96,10 @@ Bytes reserved(const std::vector<LiveSlice>& slices, const Uuid& device) {
 
 Registry::Registry(std::string path) : path_(std::move(path)) {
   if (path_.find_first_of(":; $") != std::string::npos) {
-    throw Error("the state directory {} has a colon, semicolon, space or dollar sign, which the dynamic loader "
-                "misreads; set GPUSLICE_STATE_DIR to another",
-                path_);
+    throw Error(
+        "the state directory {} has a colon, semicolon, space or dollar sign, which the dynamic loader "
+        "misreads; set GPUSLICE_STATE_DIR to another",
+        path_);
   }
   make_directory(path_, 01777);
 }

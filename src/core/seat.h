@@ -16,6 +16,7 @@ struct Seat {
     kSaturated = 8,  ///< nearly always busy or waiting
     kUnsure = 16,    ///< `density` is out of date
     kTurn = 32,      ///< has the turn, since `turn_since`
+    kPauses = 64,    ///< often pauses briefly between pieces of work
   };
 
   /// The outermost slice's ID.

@@ -8,16 +8,20 @@ namespace {
 
 /// After this long without work a slice starts afresh, with neither credit nor debt.
 constexpr Duration kAbsence = 1s;
+constexpr Duration kSeparation = 250ms;
 constexpr Duration kSettling = 10ms;
 /// Work that outlasts its turn by this much shares the device with the next turn.
 constexpr Duration kMaxOverrun = 60ms;
 /// A trial that has not had the device to itself by then is given up.
-constexpr Duration kMaxTrial = 40ms;
+constexpr Duration kMaxTrial = 60ms;
 /// The work that the floor lets through at a time.
 constexpr Duration kFloorBurst = 250us;
 
+/// By then the hardware has switched to a higher slice, and work that is queued waits for its burst to end.
+constexpr Duration kSwitchTime = 500us;
+
 constexpr Duration kRelaxedPeriod = 2ms;
-constexpr Duration kGatedPeriod = 500us;
+constexpr Duration kGatedPeriod = 1ms;
 constexpr Duration kFinePeriod = 80us;
 
 double nanoseconds(Duration duration) { return static_cast<double>(duration.count()); }
@@ -47,7 +51,7 @@ Turns::Plan Turns::decide(Time now, std::span<const Seat> others, const Inputs& 
   refresh_seat(now, inputs);
   company_.gather(now, seat_, others);
   const auto rivals = company_.rivals();
-  const bool contest = heavy(own_slice()) || std::any_of(rivals.begin(), rivals.end(), heavy);
+  const bool contest = contends(own_slice()) || std::any_of(rivals.begin(), rivals.end(), contends);
   align_virtual_time(now, contest);
 
   Plan plan;
@@ -60,7 +64,10 @@ Turns::Plan Turns::decide(Time now, std::span<const Seat> others, const Inputs& 
     }
     if (contest && !rivals.empty()) plan.horizon = bystander_horizon(now);
   }
-  if (company_.rival_near || inputs.has_cap) plan.horizon = std::min(plan.horizon, kHorizon);
+  // Work in flight cannot be called back, so a slice that expects company does not queue far ahead.
+  const bool expects_company = inputs.weight != kDefaultWeight || inputs.priority == Priority::kLow;
+  if (company_.rival_near || expects_company) plan.horizon = std::min(plan.horizon, kLooseHorizon);
+  if (inputs.cap_room < kForever) plan.horizon = std::min({plan.horizon, kLooseHorizon, kHorizon + inputs.cap_room});
   if (company_.higher_near) plan.horizon = std::min(plan.horizon, kOutrankedHorizon);
   if (company_.outranked) {
     plan.horizon = floor_horizon(now, inputs.wants);
@@ -82,9 +89,10 @@ Turns::Plan Turns::decide(Time now, std::span<const Seat> others, const Inputs& 
   }
 
   plan.gated = plan.horizon < kForever || company_.lower_near;
-  plan.valid_for = company_.higher_near ? kOutrankedHorizon / 4 : kGatedPeriod;
-  plan.retry_after = floor_at_ ? std::clamp(*floor_at_ - now, kFloorBurst, kHeartbeat) : kHeartbeat;
+  plan.retry_after = floor_at_ ? std::clamp(*floor_at_ - now, kFinePeriod, kHeartbeat) : kHeartbeat;
   plan.sample_period = sample_period(now, plan);
+  // The monitor decides at each sample, so launching threads seldom have to.
+  plan.valid_for = company_.higher_near ? kOutrankedHorizon / 4 : 2 * plan.sample_period;
   return plan;
 }
 
@@ -106,7 +114,7 @@ bool Turns::frees_others(const Seat& before) const {
 void Turns::refresh_seat(Time now, const Inputs& inputs) {
   const Duration elapsed = now - seat_.heartbeat;
   const bool absent = elapsed > kSeatLifetime;  // stopped, or asleep for want of work
-  if (!inputs.over_cap) demand_.note_appetite(elapsed, !absent && seat_.is(Seat::kBusy | Seat::kWaiting));
+  if (!inputs.over_cap) demand_.note_appetite(now, elapsed, !absent && seat_.is(Seat::kBusy | Seat::kWaiting));
   if (absent) seat_.set(Seat::kTurn, false);
   returning_ = absent;
 
@@ -123,7 +131,9 @@ void Turns::refresh_seat(Time now, const Inputs& inputs) {
   seat_.density = static_cast<uint16_t>(std::min(demand_.density(), 1.0) * 100);
   seat_.set(Seat::kActive, demand_.active(now));
   seat_.set(Seat::kSaturated, demand_.saturated() && !inputs.over_cap);
-  seat_.set(Seat::kUnsure, demand_.unsure(now));
+  seat_.set(Seat::kUnsure, demand_.unsure());
+  seat_.set(Seat::kPauses, demand_.pauses(now));
+  if (inputs.board_damaged) had_rivals_at_ = kLongAgo;
 }
 
 Seat Turns::own_slice() const {
@@ -142,12 +152,16 @@ void Turns::align_virtual_time(Time now, bool contest) {
     if (std::tie(rival.active_since, rival.slice) < std::tie(senior->active_since, senior->slice)) senior = &rival;
   }
 
+  // Slices that could not see each other owe each other nothing.
+  const bool reunited = now - had_rivals_at_ > kSeparation;
+  if (!company_.rivals().empty()) had_rivals_at_ = now;
+
   double aligned = seat_.virtual_time;
   if (!contest || now - slice.active_since < kSettling) {
     // Only juniors copy, so two slices never swap their values.
     const bool follow_slowest = contest && slowest != nullptr && now - slowest->active_since >= kSettling;
     aligned = follow_slowest ? slowest->virtual_time : senior->virtual_time;
-  } else if (slowest != nullptr && !contends(slice)) {
+  } else if (slowest != nullptr && (!contends(slice) || reunited)) {
     aligned = std::max(aligned, slowest->virtual_time);
   } else if (slowest != nullptr && (returning_ || !slice.is(Seat::kBusy | Seat::kWaiting | Seat::kTurn))) {
     aligned = std::max(aligned, slowest->virtual_time - nanoseconds(kLead) / std::max(seat_.weight, slowest->weight));
@@ -213,7 +227,8 @@ Duration Turns::contender_horizon(Time now, const Inputs& inputs) {
     seat_.set(Seat::kTurn, false);
     return {};
   }
-  return std::min({kHorizon, left, std::max(kBorrowedHorizon, budget(false))});
+  const Duration lead_left = budget(false);
+  return lead_left == kForever ? kLooseHorizon : std::min({kHorizon, left, std::max(kBorrowedHorizon, lead_left)});
 }
 
 /// A slice that does not contend runs beside the turns, unless it gets more than its weight allows.
@@ -223,15 +238,15 @@ Duration Turns::bystander_horizon(Time now) const {
                      now - holder->turn_since < kMaxTrial;
   const auto rivals = company_.rivals();
   const bool wanted = std::any_of(rivals.begin(), rivals.end(), [](const Seat& rival) {
-    return heavy(rival) && rival.is(Seat::kActive | Seat::kWaiting);
+    return contends(rival) && rival.is(Seat::kActive | Seat::kWaiting);
   });
-  return trial || (wanted && budget(false) < -kLead) ? Duration{} : kHorizon;
+  return trial || (wanted && budget(false) < -kLead) ? Duration{} : kLooseHorizon;
 }
 
 Duration Turns::floor_horizon(Time now, bool wants) {
   const Duration interval = scale(kFloorBurst, company_.floor_sharers / kFloor);
   if (!floor_at_) {
-    floor_at_ = now + interval;
+    floor_at_ = now + (company_.higher_pauses || !seat_.is(Seat::kActive | Seat::kTurn) ? interval : kSwitchTime);
     floor_left_ = {};
   }
   if (wants && floor_left_ <= Duration{} && now >= *floor_at_) {
@@ -247,9 +262,9 @@ Duration Turns::sample_period(Time now, const Plan& plan) const {
   if (company_.lower_near && seat_.is(Seat::kActive) && !demand_.pauses(now) && now - burst_since_ < kHorizon) {
     return kFinePeriod;
   }
-  if (!seat_.is(Seat::kTurn)) return kGatedPeriod;
-  if (seat_.is(Seat::kUnsure)) return kFinePeriod;
-  const Duration left = seat_.is(Seat::kSaturated) ? budget(true) : Duration{};
+  if (!seat_.is(Seat::kTurn)) return company_.lower_near ? kGatedPeriod / 2 : kGatedPeriod;
+  if (seat_.is(Seat::kUnsure)) return 2 * kFinePeriod;
+  const Duration left = seat_.is(Seat::kSaturated) && seat_.is(Seat::kBusy) ? budget(true) : Duration{};
   return std::clamp(std::max(left, backlog_) / 2, kFinePeriod, kGatedPeriod);
 }
 

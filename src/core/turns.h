@@ -16,8 +16,10 @@ namespace gpuslice {
 class Turns {
  public:
   /// How far a slice may run ahead of a rival of no greater weight; a turn is about twice this.
-  static constexpr Duration kLead = 15ms;
-  /// Work in flight: usually; while ahead of a rival that has paused; and below a higher priority.
+  static constexpr Duration kLead = 20ms;
+  /// Work in flight: where turns may come to be needed; in a turn; while ahead of a rival that has paused;
+  /// and below a higher priority.
+  static constexpr Duration kLooseHorizon = 200ms;
   static constexpr Duration kHorizon = 8ms;
   static constexpr Duration kBorrowedHorizon = 1ms;
   static constexpr Duration kOutrankedHorizon = 200us;
@@ -31,8 +33,11 @@ class Turns {
     Priority priority = Priority::kNormal;
     /// A thread has something to launch.
     bool wants = false;
-    bool has_cap = false;
+    /// How long it could run before it went over its cap.
+    Duration cap_room = kForever;
     bool over_cap = false;
+    /// Our seat was overwritten, so the others may not have seen us.
+    bool board_damaged = false;
   };
 
   struct Plan {
@@ -68,6 +73,7 @@ class Turns {
   void launched(Time now, Duration cost);
 
   [[nodiscard]] const Seat& seat() const { return seat_; }
+  [[nodiscard]] bool outranked() const { return company_.outranked; }
   /// The part of the device's time that this process gets while it is busy.
   [[nodiscard]] double share() const { return load(seat_) / (load(seat_) + company_.others_load); }
   /// Whether others who wait should look again, now that the seat is no longer as `before`.
@@ -92,6 +98,7 @@ class Turns {
   Duration backlog_{};
   bool unhindered_ = true;
   bool returning_ = true;
+  Time had_rivals_at_ = kLongAgo;
   Time exclusive_since_ = kLongAgo;
   Time burst_since_ = kLongAgo;
   std::optional<Time> waiting_since_;

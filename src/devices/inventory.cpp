@@ -33,8 +33,8 @@ constexpr unsigned kDiscoverySeconds = 120;
 constexpr size_t kMaxAnswer = 256 * size_t{1024};
 
 /// Variables with these beginnings change which devices a driver shows.
-constexpr std::array<std::string_view, 8> kDriverVariables{
-    "LD_LIBRARY_PATH=", "OCL_ICD_", "OPENCL_", "POCL_", "RUSTICL_", "OCLGRIND_", "NVIDIA_", "ROCR_"};
+constexpr std::array<std::string_view, 8> kDriverVariables{"LD_LIBRARY_PATH=", "OCL_ICD_",  "OPENCL_", "POCL_",
+                                                           "RUSTICL_",         "OCLGRIND_", "NVIDIA_", "ROCR_"};
 
 std::string cache_path(const std::string& state_dir) {
   std::vector<std::string_view> settings;
@@ -44,7 +44,8 @@ std::string cache_path(const std::string& state_dir) {
     if (std::any_of(kDriverVariables.begin(), kDriverVariables.end(), begins)) settings.push_back(text);
   }
   std::sort(settings.begin(), settings.end());
-  return fmt::format("{}/devices-v1.{}.{:016x}", state_dir, geteuid(), stable_hash(fmt::format("{}", fmt::join(settings, "\n"))));
+  return fmt::format("{}/devices-v1.{}.{:016x}", state_dir, geteuid(),
+                     stable_hash(fmt::format("{}", fmt::join(settings, "\n"))));
 }
 
 /// Changes with a reboot, a driver's installation, or a device that comes or goes.
@@ -52,9 +53,9 @@ std::string stamp(const Inventory& inventory) {
   std::string text;
   std::getline(std::ifstream("/proc/sys/kernel/random/boot_id"), text);
   const char* vendors = getenv("OCL_ICD_VENDORS");
-  for (const char* path : {"/etc/ld.so.cache", vendors != nullptr ? vendors : "/etc/OpenCL/vendors", "/dev/nvidiactl",
-                           "/dev/dri", inventory.cuda_library.c_str(), inventory.nvml_library.c_str(),
-                           inventory.opencl_loader.c_str()}) {
+  for (const char* path :
+       {"/etc/ld.so.cache", vendors != nullptr ? vendors : "/etc/OpenCL/vendors", "/dev/nvidiactl", "/dev/dri",
+        inventory.cuda_library.c_str(), inventory.nvml_library.c_str(), inventory.opencl_loader.c_str()}) {
     struct stat status {};
     stat(path, &status);
     text += fmt::format(" {}:{}.{}", status.st_ino, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
@@ -108,12 +109,14 @@ Inventory ask_drivers() {
 }  // namespace
 
 void Inventory::add(const Device& device, Bytes used) {
-  const auto same = std::find_if(devices.begin(), devices.end(), [&](const Device& d) { return d.uuid == device.uuid; });
+  const auto same =
+      std::find_if(devices.begin(), devices.end(), [&](const Device& d) { return d.uuid == device.uuid; });
   if (same != devices.end()) {
     same->apis |= device.apis;
     return;
   }
-  const auto place = std::partition_point(devices.begin(), devices.end(), [&](const Device& d) { return d.cpu <= device.cpu; });
+  const auto place =
+      std::partition_point(devices.begin(), devices.end(), [&](const Device& d) { return d.cpu <= device.cpu; });
   in_use.insert(in_use.begin() + (place - devices.begin()), used);
   devices.insert(place, device);
 }
@@ -123,9 +126,10 @@ Inventory discover(const std::string& state_dir) {
   // The answer is only a cache: if it cannot be kept, the next command asks again.
   const std::string path = cache_path(state_dir);
   const std::string draft = fmt::format("{}.{}", path, getpid());
-  const bool kept = inventory.problems.empty() && !inventory.devices.empty() &&
-                    write_answer(File::try_create(draft, 0600), {{"stamp", stamp(inventory)}, {"inventory", inventory}}) &&
-                    rename(draft.c_str(), path.c_str()) == 0;
+  const bool kept =
+      inventory.problems.empty() && !inventory.devices.empty() &&
+      write_answer(File::try_create(draft, 0600), {{"stamp", stamp(inventory)}, {"inventory", inventory}}) &&
+      rename(draft.c_str(), path.c_str()) == 0;
   if (!kept) {
     unlink(draft.c_str());
     unlink(path.c_str());

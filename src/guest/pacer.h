@@ -57,7 +57,7 @@ class Pacer {
   /// Has the queue sampled from now on. The monitor announces a doze and then looks at `touched`, so
   /// one of us sees the other.
   void touch(Queue& queue) noexcept {
-    queue.touched.store(true);
+    if (!queue.touched.load()) queue.touched.store(true);
     if (dozing_.load()) wake();
   }
 

@@ -33,7 +33,8 @@ void must(CUresult result, int line = __builtin_LINE()) {
 double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
 std::atomic<uint32_t>* shared_words() {
-  return static_cast<std::atomic<uint32_t>*>(mmap(nullptr, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+  return static_cast<std::atomic<uint32_t>*>(
+      mmap(nullptr, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
 }
 
 struct Gpu {
@@ -113,7 +114,8 @@ uint32_t churn(const Gpu& gpu, size_t thread, std::atomic<uint32_t>& callbacks) 
     }
     must(cuGraphLaunch(gpu.capture(streams[0], 3, 50, thread), streams[0]));
     gpu.spin(CU_STREAM_PER_THREAD, 50, thread);
-    must(cuLaunchHostFunc(streams[1], [](void* count) { ++*static_cast<std::atomic<uint32_t>*>(count); }, &callbacks));
+    must(cuLaunchHostFunc(
+        streams[1], [](void* count) { ++*static_cast<std::atomic<uint32_t>*>(count); }, &callbacks));
     must(cuMemFreeAsync(block, streams[0]));
     must(cuEventDestroy_v2(event));
     for (CUstream stream : streams) must(cuStreamDestroy_v2(stream));
@@ -127,7 +129,8 @@ void threads(const Gpu& gpu) {
   std::atomic<uint32_t> finished{0};
   {
     std::vector<std::jthread> running;
-    for (size_t thread = 0; thread < kThreads; ++thread) running.emplace_back([&, thread] { queued += churn(gpu, thread, finished); });
+    for (size_t thread = 0; thread < kThreads; ++thread)
+      running.emplace_back([&, thread] { queued += churn(gpu, thread, finished); });
   }
   must(cuCtxSynchronize());
   for (size_t thread = 0; thread < kThreads; ++thread) finished += gpu.finished[thread];
@@ -217,6 +220,7 @@ int main(int argc, char** argv) {
   if (words[1] == "kills") return kills(ptx, std::stoi(words[2]));
   if (words[1] == "crowd") return crowd(ptx, std::stoi(words[2]));
   const Gpu gpu(ptx);
-  if (words[1] == "load") load(gpu, std::stoi(words[2]), std::stoi(words[3]), words[4], std::stod(words[5]), std::stod(words[6]));
+  if (words[1] == "load")
+    load(gpu, std::stoi(words[2]), std::stoi(words[3]), words[4], std::stod(words[5]), std::stod(words[6]));
   threads(gpu);
 }

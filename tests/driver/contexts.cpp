@@ -171,6 +171,7 @@ API cuGetProcAddress_v2(const char* name, void** function, int version, cuuint64
       if (*function == nullptr) *function = dlsym(library, (std::string(name) + suffix + flavour).c_str());
     }
   }
-  if (status != nullptr) *status = *function != nullptr ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+  if (status != nullptr)
+    *status = *function != nullptr ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
   return version > CUDA_VERSION ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
 }

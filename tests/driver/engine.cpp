@@ -80,7 +80,9 @@ void Engine::wait(std::unique_lock<std::recursive_mutex>& lock, const std::funct
       soonest = std::min(soonest, left);
     }
     lock.unlock();
+    const auto until = Clock::now() + std::min<std::chrono::nanoseconds>(soonest, 100us);
     if (soonest > 100us) std::this_thread::sleep_for(soonest - 70us);
+    while (soonest <= 100us && Clock::now() < until) std::this_thread::yield();
     lock.lock();
   }
 }

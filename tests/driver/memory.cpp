@@ -102,7 +102,8 @@ API cuMemPoolTrimTo(CUmemoryPool, size_t) {
   return CUDA_SUCCESS;
 }
 
-API cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size, const CUmemAllocationProp* properties, unsigned long long) {
+API cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size, const CUmemAllocationProp* properties,
+                unsigned long long) {
   const auto held = lock();
   const bool on_host = properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE;
   const module::Handle device = devices().at(on_host ? 0 : properties->location.id).object;

@@ -60,6 +60,9 @@ API nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t* memory) {
 }
 
 API nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t* memory) {
-  *memory = {.version = memory->version, .total = gpu_of(device).total + kSetAside, .reserved = kSetAside, .free = gpu_of(device).total};
+  *memory = {.version = memory->version,
+             .total = gpu_of(device).total + kSetAside,
+             .reserved = kSetAside,
+             .free = gpu_of(device).total};
   return NVML_SUCCESS;
 }

@@ -74,7 +74,8 @@ CUresult submit(CUstream handle, Work work) {
     stream->capture->work.push_back(std::move(work));
     return CUDA_SUCCESS;
   }
-  if (stream->lane->work.size() >= kQueueDepth) Engine::get().wait(held, [&] { return stream->lane->work.size() < kQueueDepth; });
+  if (stream->lane->work.size() >= kQueueDepth)
+    Engine::get().wait(held, [&] { return stream->lane->work.size() < kQueueDepth; });
   Engine::get().submit(stream->lane, std::move(work));
   return CUDA_SUCCESS;
 }
@@ -82,7 +83,8 @@ CUresult submit(CUstream handle, Work work) {
 }  // namespace
 
 bool test_driver::idle(CUcontext context) {
-  return std::all_of(context->streams.begin(), context->streams.end(), [](CUstream stream) { return stream->lane->work.empty(); });
+  return std::all_of(context->streams.begin(), context->streams.end(),
+                     [](CUstream stream) { return stream->lane->work.empty(); });
 }
 
 void test_driver::forget_streams(CUcontext context) {
@@ -112,7 +114,8 @@ API cuStreamQuery(CUstream handle) {
   CUstream stream = resolve(handle);
   if (spoils_captures(stream->context, stream)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   Engine::get().advance();
-  return stream->lane->work.empty() ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+  const bool ready = stream == stream->context->legacy ? idle(stream->context) : stream->lane->work.empty();
+  return ready ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 API cuStreamSynchronize(CUstream handle) {
@@ -145,7 +148,8 @@ API cuEventRecord(CUevent event, CUstream stream) {
 
 API cuEventQuery(CUevent event) {
   const auto held = lock();
-  require(event->alive && event->context->alive && event->capture == nullptr, "a destroyed or captured event was queried");
+  require(event->alive && event->context->alive && event->capture == nullptr,
+          "a destroyed or captured event was queried");
   if (spoils_captures(event->context, nullptr)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   Engine::get().advance();
   return *event->reached ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
@@ -218,12 +222,14 @@ API cuLaunchKernel(CUfunction function, unsigned, unsigned, unsigned, unsigned, 
                    CUstream stream, void** parameters, void**) {
   auto* word = *static_cast<std::atomic<uint32_t>**>(parameters[0]);
   if (function->waits) return submit(stream, {.ready = [word] { return *word != 0; }});
-  return submit(stream, {.length = std::chrono::nanoseconds(*static_cast<int64_t*>(parameters[1])), .finish = [word] { ++*word; }});
+  return submit(stream, {.length = std::chrono::nanoseconds(*static_cast<int64_t*>(parameters[1])),
+                         .finish = [word] { ++*word; }});
 }
 
 API cuLaunchKernel_ptsz(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned a, unsigned b, unsigned c,
                         unsigned shared, CUstream stream, void** parameters, void** extra) {
-  return cuLaunchKernel(function, x, y, z, a, b, c, shared, stream != nullptr ? stream : CU_STREAM_PER_THREAD, parameters, extra);
+  return cuLaunchKernel(function, x, y, z, a, b, c, shared, stream != nullptr ? stream : CU_STREAM_PER_THREAD,
+                        parameters, extra);
 }
 
 API cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {

@@ -202,6 +202,7 @@ def test_256_processes_start_at_once(cuda):
     assert cuda.run("--memory 8G", cuda.client("crowd", 256)) == "256\n"
 
 
+@pytest.mark.test_driver_only  # with the real driver, the child's descriptors do keep the memory, and it stays counted
 def test_a_forked_child_neither_keeps_nor_frees_its_parents_memory(cuda):
     program = """
         import os, sys

@@ -87,8 +87,8 @@ def torch_sharing():
 def jax():
     import jax
 
-    x = jax.random.normal(jax.random.key(0), (512, 512))
-    result = float(jax.jit(lambda v: jax.numpy.tanh(v).sum())(x))
+    x = jax.random.randint(jax.random.key(0), (512, 512), 0, 4)  # whole numbers: sums of floats vary from run to run
+    result = int(jax.jit(lambda v: (v @ v.T).sum())(x))
     return result, jax.devices("gpu")[0].memory_stats()["bytes_limit"] / 0.75
 
 

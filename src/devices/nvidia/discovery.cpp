@@ -27,7 +27,8 @@ void add_nvidia_devices(Inventory& inventory) {
     if (result == CUDA_SUCCESS) return;
     const char* text = nullptr;
     GPUSLICE_FIND(cuda, cuGetErrorString)(result, &text);
-    throw Error("NVIDIA's driver failed to {}: {} ({})", doing, text != nullptr ? text : "unknown error", static_cast<int>(result));
+    throw Error("NVIDIA's driver failed to {}: {} ({})", doing, text != nullptr ? text : "unknown error",
+                static_cast<int>(result));
   };
   const CUresult started = GPUSLICE_FIND(cuda, cuInit)(0);
   if (started == CUDA_ERROR_NO_DEVICE || started == CUDA_ERROR_STUB_LIBRARY) return;

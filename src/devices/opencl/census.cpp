@@ -39,8 +39,9 @@ std::vector<OpenClDevice> opencl_census(const cl_icd_dispatch& cl) {
   for (cl_platform_id platform : list<cl_platform_id>(cl.clGetPlatformIDs)) {
     const std::string platform_name = text_of(cl.clGetPlatformInfo, platform, CL_PLATFORM_NAME);
     const auto taken = [&](const Uuid& uuid) {
-      return std::any_of(found.begin(), found.end(),
-                         [&](const OpenClDevice& other) { return other.platform == platform && other.device.uuid == uuid; });
+      return std::any_of(found.begin(), found.end(), [&](const OpenClDevice& other) {
+        return other.platform == platform && other.device.uuid == uuid;
+      });
     };
     const auto devices = [&](auto... rest) { return cl.clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, rest...); };
     for (cl_device_id handle : list<cl_device_id>(devices)) {

@@ -10,7 +10,8 @@ void add_opencl_devices(Inventory& inventory) {
   if (!loader) return;
   // The CUDA toolkit's loader often hides the distribution's, which does support layers.
   if (!supports_layers(loader.path().c_str())) {
-    for (const char* path : {GPUSLICE_SYSTEM_LIBDIR "/libOpenCL.so.1", "/usr/lib64/libOpenCL.so.1", "/usr/lib/libOpenCL.so.1"}) {
+    for (const char* path :
+         {GPUSLICE_SYSTEM_LIBDIR "/libOpenCL.so.1", "/usr/lib64/libOpenCL.so.1", "/usr/lib/libOpenCL.so.1"}) {
       if (inventory.opencl_loader.empty() && supports_layers(path)) inventory.opencl_loader = path;
     }
   }

@@ -38,8 +38,9 @@ size_t device_of(const Slice& slice, RmObjects::Name parent) {
   }
   const std::vector<size_t> gpus = cuda_visible(slice.devices(), nullptr);
   if (gpus.size() == 1) return gpus.front();
-  throw Error("cannot tell which of the slice's GPUs this NVIDIA driver is allocating on, so its limit cannot "
-              "be enforced");
+  throw Error(
+      "cannot tell which of the slice's GPUs this NVIDIA driver is allocating on, so its limit cannot "
+      "be enforced");
 }
 
 /// Null to refuse.
@@ -48,8 +49,9 @@ std::shared_ptr<Charge> reserve(RmObjects::Name parent, uint64_t size) noexcept 
     Slice* slice = gpuslice_slice_1();
     if (slice == nullptr) return nullptr;
     if (!slice->launches_paced && slice->needs_pacing()) {
-      throw Error("this program reaches the GPU other than through the slice's CUDA or OpenCL library (by Vulkan, "
-                  "OpenGL or an RPATH to the driver), so its compute settings cannot be enforced");
+      throw Error(
+          "this program reaches the GPU other than through the slice's CUDA or OpenCL library (by Vulkan, "
+          "OpenGL or an RPATH to the driver), so its compute settings cannot be enforced");
     }
     const Bytes rounded{(Bytes{size} + Bytes{kPage - 1}).count / kPage * kPage};
     auto charge = std::make_shared<Charge>(*slice, device_of(*slice, parent), rounded);

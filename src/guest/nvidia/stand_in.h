@@ -7,12 +7,12 @@
 #include "guest/boundary.h"
 
 /// Exports `name` as the function `handler`. An indirect function needs no signature, and costs no jump.
-#define GPUSLICE_STAND_IN(name, ...)                                                             \
-  extern "C" {                                                                                   \
+#define GPUSLICE_STAND_IN(name, ...)                                                                  \
+  extern "C" {                                                                                        \
   __attribute__((no_sanitize("address", "thread", "undefined"), used)) static auto resolve_##name() { \
-    return reinterpret_cast<void (*)()>(__VA_ARGS__);                                            \
-  }                                                                                              \
-  }                                                                                              \
+    return reinterpret_cast<void (*)()>(__VA_ARGS__);                                                 \
+  }                                                                                                   \
+  }                                                                                                   \
   GPUSLICE_EXPORT void export_##name() __asm__(#name) __attribute__((ifunc("resolve_" #name)));
 
 namespace gpuslice::guest::nvidia {

@@ -36,8 +36,9 @@ CommandQueue* CommandQueue::find(cl_command_queue handle) {
   if (const auto known = queues.all.find(key); known != queues.all.end()) return &known->second;
 
   if (counted_by_gate(*index) && slice().limit(*index) && !slice().ever_charged(*index)) {
-    throw Error("this NVIDIA driver made a queue without any allocation that gpuslice recognises, so the memory "
-                "limit cannot be enforced");
+    throw Error(
+        "this NVIDIA driver made a queue without any allocation that gpuslice recognises, so the memory "
+        "limit cannot be enforced");
   }
   Pacer* pacer = slice().pacer(*index);
   if (pacer == nullptr) throw Error("refusing a launch, because it cannot be held to the slice's share");
@@ -57,10 +58,10 @@ bool CommandQueue::begin() noexcept {
 
 void CommandQueue::end(bool gated, cl_event event, WorkKey key) noexcept {
   const bool kept = event != nullptr && guarded(false, [&] {
-    const std::scoped_lock lock(mutex_);
-    events_.push_back(event);
-    return true;
-  });
+                      const std::scoped_lock lock(mutex_);
+                      events_.push_back(event);
+                      return true;
+                    });
   // A driver may keep a command to itself until it is flushed, and then run many at once.
   if (kept && gated) next.clFlush(handle_);
   --in_call_;

@@ -46,7 +46,8 @@ struct LookUp {
   static void* call(Real real, Args... args) noexcept {
     void* function = real(args...);
     if (function == nullptr) return nullptr;
-    return guarded<void*>(nullptr, [&] { return swap_for_hook(among<cl_platform_id>(args...), among<const char*>(args...), function); });
+    return guarded<void*>(
+        nullptr, [&] { return swap_for_hook(among<cl_platform_id>(args...), among<const char*>(args...), function); });
   }
 };
 
@@ -92,7 +93,7 @@ cl_int start(cl_uint entries, const cl_icd_dispatch* target, cl_uint* count, con
   // reach drivers through the objects that they are given, so either serves.
   if (!started.exchange(true)) {
     std::memcpy(&next, target, std::min(entries, kEntries) * sizeof(void*));
-#define CORE(name, handler)                                  \
+#define CORE(name, handler)                                \
   reals[kRow_##name] = reinterpret_cast<void*>(next.name); \
   if (next.name != nullptr) dispatch.name = HOOK(name, handler);
 #define EXTENSION(name, handler)
@@ -121,8 +122,8 @@ GPUSLICE_EXPORT cl_int clGetLayerInfo(cl_layer_info param_name, size_t param_val
   return CL_SUCCESS;
 }
 
-GPUSLICE_EXPORT cl_int clInitLayer(cl_uint num_entries, const cl_icd_dispatch* target_dispatch, cl_uint* num_entries_ret,
-                                   const cl_icd_dispatch** layer_dispatch_ret) {
+GPUSLICE_EXPORT cl_int clInitLayer(cl_uint num_entries, const cl_icd_dispatch* target_dispatch,
+                                   cl_uint* num_entries_ret, const cl_icd_dispatch** layer_dispatch_ret) {
   return gpuslice::guest::opencl::start(num_entries, target_dispatch, num_entries_ret, layer_dispatch_ret);
 }
 

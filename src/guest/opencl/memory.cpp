@@ -33,7 +33,8 @@ Bytes size_of(cl_mem object) {
   next.clGetMemObjectInfo(object, CL_MEM_SIZE, sizeof stated, &stated, nullptr);
   if (stated != 0) return {stated};
   size_t product = 1;
-  for (const cl_image_info factor : {CL_IMAGE_ELEMENT_SIZE, CL_IMAGE_WIDTH, CL_IMAGE_HEIGHT, CL_IMAGE_DEPTH, CL_IMAGE_ARRAY_SIZE}) {
+  for (const cl_image_info factor :
+       {CL_IMAGE_ELEMENT_SIZE, CL_IMAGE_WIDTH, CL_IMAGE_HEIGHT, CL_IMAGE_DEPTH, CL_IMAGE_ARRAY_SIZE}) {
     size_t value = 0;
     next.clGetImageInfo(object, factor, sizeof value, &value, nullptr);
     product *= std::max<size_t>(value, 1);
@@ -109,7 +110,8 @@ cl_int enqueue_free(cl_api_clEnqueueSVMFree real, cl_command_queue queue, cl_uin
                     FreeCallback callback, void* data, cl_uint wait_count, const cl_event* waits,
                     cl_event* event) noexcept {
   // A callback of the program's frees the memory itself, through clSVMFree.
-  if (callback != nullptr || pointers == nullptr) return real(queue, count, pointers, callback, data, wait_count, waits, event);
+  if (callback != nullptr || pointers == nullptr)
+    return real(queue, count, pointers, callback, data, wait_count, waits, event);
   return guarded(CL_OUT_OF_HOST_MEMORY, [&] {
     Pointers& all = PerProcess<Pointers>::get();
     auto leaving = std::make_unique<decltype(all.charges)>();
@@ -124,7 +126,9 @@ cl_int enqueue_free(cl_api_clEnqueueSVMFree real, cl_command_queue queue, cl_uin
       all.charges.merge(*leaving);
       return result;
     }
-    const auto release = [](cl_event, cl_int, void* charges) { delete static_cast<decltype(Pointers::charges)*>(charges); };
+    const auto release = [](cl_event, cl_int, void* charges) {
+      delete static_cast<decltype(Pointers::charges)*>(charges);
+    };
     auto* kept = leaving.release();
     if (next.clSetEventCallback(freed, CL_COMPLETE, release, kept) != CL_SUCCESS) delete kept;
     if (event != nullptr) {

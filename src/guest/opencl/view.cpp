@@ -67,7 +67,8 @@ cl_int visible_devices(cl_platform_id platform, cl_device_type type, std::vector
   devices.resize(result == CL_SUCCESS ? count : 0);
   if (!devices.empty()) next.clGetDeviceIDs(platform, type, count, devices.data(), nullptr);
   std::erase_if(devices, hidden);
-  if (devices.empty() && (type & CL_DEVICE_TYPE_DEFAULT) != 0 && fallback != nullptr) devices.push_back(fallback->handle);
+  if (devices.empty() && (type & CL_DEVICE_TYPE_DEFAULT) != 0 && fallback != nullptr)
+    devices.push_back(fallback->handle);
   return devices.empty() ? CL_DEVICE_NOT_FOUND : CL_SUCCESS;
 }
 

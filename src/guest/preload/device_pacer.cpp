@@ -1,6 +1,8 @@
 // The launching threads' side of DevicePacer.
 #include "guest/preload/device_pacer.h"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <thread>
 
@@ -72,14 +74,19 @@ void DevicePacer::admit(Queue& queue) noexcept {
     wanted_at_ = now;
     replan(now, true);
     if (plan_.horizon > Duration{} && !has_room(queue)) {
-      mark_if_due(queue, now);
       poll(queue, now);
+      // Without a marker, the end of the newest batch could not be seen.
+      if (!has_room(queue)) mark_if_due(queue, now, queue.backlog.closed() == 0 ? Duration{} : plan_.horizon);
     }
-    if (has_room(queue)) return;
+    if (has_room(queue)) {
+      queue.touched = true;  // so that a sample before the launch does not see a pause
+      return;
+    }
     if (patience_.lets_through(now - arrived, stall(now))) {
       if (patience_.exhausted()) {
-        stall_notice_.once("running work has not finished for seconds and may be waiting for this program, "
-                           "so its launches are not held to the slice's share until that work ends");
+        stall_notice_.once(
+            "running work has not finished for seconds and may be waiting for this program, "
+            "so its launches are not held to the slice's share until that work ends");
       }
       return;
     }
@@ -110,22 +117,24 @@ void DevicePacer::record(Queue& queue, WorkKey key) noexcept {
       turns_.launched(now, {});
     } else {
       turns_.launched(now, queue.backlog.add(now, key, costs_));
-      mark_if_due(queue, now);
+      mark_if_due(queue, now, plan_.horizon);
     }
+    launched_at_ = now;
+    launched_on_cpu_ = sched_getcpu();
   }
   touch(queue);
 }
 
 void DevicePacer::replan(Time now, bool wants) {
   const Record& outermost = levels_.back().record();
-  const bool has_cap = std::any_of(levels_.begin(), levels_.end(),
-                                   [](const Level& level) { return !level.record().cap.get().whole(); });
-  plan_ = turns_.decide(now, board_.read(),
+  const std::span<const Seat> others = board_.read();
+  plan_ = turns_.decide(now, others,
                         {.weight = outermost.weight.get(),
                          .priority = outermost.priority.get(),
                          .wants = wants,
-                         .has_cap = has_cap,
-                         .over_cap = over_cap(now)});
+                         .cap_room = cap_room(now),
+                         .over_cap = over_cap(now),
+                         .board_damaged = board_.damaged()});
   planned_at_ = now;
   const bool gated = plan_.gated || dozing_;
   if (gated != gated_) gated_ = gated;
@@ -143,6 +152,12 @@ void DevicePacer::replan(Time now, bool wants) {
   if (plan_.gated) {
     for (const Level& level : levels_) level.meter(device_).note_gated(now);
   }
+}
+
+Duration DevicePacer::cap_room(Time now) const {
+  Duration least = kForever;
+  for (const Level& level : levels_) least = std::min(least, level.meter(device_).room(now, level.record().cap.get()));
+  return least;
 }
 
 bool DevicePacer::over_cap(Time now) {
@@ -163,20 +178,23 @@ void DevicePacer::poll(Queue& queue, Time now) {
   Backlog& backlog = queue.backlog;
   size_t finished = 0;
   while (finished < backlog.closed() && queue.passed(backlog.slot(finished))) ++finished;
+  if (turns_.outranked() || queue.last_state == Queue::State::kParked) backlog.note_disturbed();
   backlog.advance(now, finished, queue.last_state == Queue::State::kParked ? 0 : turns_.share(), costs_);
   if (finished != 0) queue.progress_at = now;
 }
 
-void DevicePacer::mark_if_due(Queue& queue, Time now) {
+void DevicePacer::mark_if_due(Queue& queue, Time now, Duration horizon) {
   Backlog& backlog = queue.backlog;
   if (queue.unseen.load(std::memory_order_relaxed) && queue.unseen.exchange(false)) backlog.add_unseen(now);
-  if (backlog.should_close(plan_.horizon) && queue.mark(backlog.open_slot())) backlog.close();
+  if (backlog.should_close(horizon) && queue.mark(backlog.open_slot())) backlog.close();
 }
 
 bool DevicePacer::has_room(const Queue& queue) const {
   if (plan_.horizon == Duration{}) return false;
-  return plan_.horizon == kForever || queue.last_state == Queue::State::kParked ||
-         (!queue.unseen.load(std::memory_order_relaxed) && queue.backlog.remaining() < plan_.horizon);
+  if (plan_.horizon == kForever || queue.last_state == Queue::State::kParked) return true;
+  if (queue.unseen.load(std::memory_order_relaxed)) return false;
+  const Duration remaining = queue.backlog.remaining();
+  return remaining < plan_.horizon && (remaining < Turns::kHorizon || !queue.backlog.guessing());
 }
 
 Duration DevicePacer::stall(Time now) const {
@@ -190,8 +208,8 @@ Duration DevicePacer::stall(Time now) const {
 Duration DevicePacer::pause(const Queue& queue, Time now, Duration held) const {
   if (resume_at_) return std::clamp(*resume_at_ - now, kShortestPause, kHeartbeat);
   if (plan_.horizon == Duration{}) return plan_.retry_after;
-  const Duration longest = queue.backlog.guessing() ? std::min(kLongestPause, 2 * kShortestPause + held / 2) : kLongestPause;
-  return std::clamp(queue.backlog.remaining() - plan_.horizon / 2, kShortestPause, longest);
+  if (queue.backlog.guessing()) return std::min(kLongestPause, 2 * kShortestPause + held / 2);
+  return std::clamp(queue.backlog.remaining() - plan_.horizon / 2, kShortestPause, kLongestPause);
 }
 
 }  // namespace gpuslice::guest

@@ -37,9 +37,10 @@ class DevicePacer final : public Pacer {
 
   // device_pacer.cpp; all under the lock.
   void replan(Time now, bool wants);
+  [[nodiscard]] Duration cap_room(Time now) const;
   bool over_cap(Time now);
   void poll(Queue& queue, Time now);
-  void mark_if_due(Queue& queue, Time now);
+  void mark_if_due(Queue& queue, Time now, Duration horizon);
   [[nodiscard]] bool has_room(const Queue& queue) const;
   [[nodiscard]] Duration stall(Time now) const;
   [[nodiscard]] Duration pause(const Queue& queue, Time now, Duration held) const;
@@ -73,6 +74,8 @@ class DevicePacer final : public Pacer {
   std::optional<Time> resume_at_;
   int waiters_ = 0;
   Time wanted_at_ = kLongAgo;
+  Time launched_at_ = kLongAgo;
+  int launched_on_cpu_ = -1;
   Time sampled_at_;
   Time worked_at_ = kLongAgo;
   bool was_busy_ = false;

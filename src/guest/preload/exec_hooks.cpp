@@ -77,17 +77,17 @@ int exec_list(Next<int(const char*, Strings, Strings)>& next, const char* file, 
 }  // namespace
 
 // The labels give the exports their names without redeclaring libc's functions.
-#define GPUSLICE_HOOK(result, name, ...)                       \
+#define GPUSLICE_HOOK(result, name, ...)                          \
   GPUSLICE_EXPORT result hook_##name(__VA_ARGS__) __asm__(#name); \
   result hook_##name(__VA_ARGS__)
 
-#define GPUSLICE_LIST_HOOK(name, next, ends_with_environment)                      \
-  GPUSLICE_HOOK(int, name, const char* file, const char* first, ...) {             \
-    va_list rest;                                                                  \
-    va_start(rest, first);                                                         \
+#define GPUSLICE_LIST_HOOK(name, next, ends_with_environment)                     \
+  GPUSLICE_HOOK(int, name, const char* file, const char* first, ...) {            \
+    va_list rest;                                                                 \
+    va_start(rest, first);                                                        \
     const int result = exec_list(next, file, first, rest, ends_with_environment); \
-    va_end(rest);                                                                  \
-    return result;                                                                 \
+    va_end(rest);                                                                 \
+    return result;                                                                \
   }
 
 #define GPUSLICE_SPAWN_HOOK(name, next)                                                             \

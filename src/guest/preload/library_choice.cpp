@@ -15,9 +15,10 @@ namespace {
 /// An OpenCL loader is about to load a vendor's library; it reads OPENCL_LAYERS after that.
 bool prepare_for_vendor(const char* loader, const char* vendor) {
   if (!devices::supports_layers(loader)) {
-    throw Error("{} ignores OpenCL layers, so this slice's limits cannot be enforced through it; have the "
-                "program use ocl-icd 2.3 or later (Debian: ocl-icd-libopencl1)",
-                loader);
+    throw Error(
+        "{} ignores OpenCL layers, so this slice's limits cannot be enforced through it; have the "
+        "program use ocl-icd 2.3 or later (Debian: ocl-icd-libopencl1)",
+        loader);
   }
   restore_environment();
   if (base_name(vendor).starts_with("libnvidia-opencl") && getenv(nvidia::kVisibleVariable) != nullptr) {

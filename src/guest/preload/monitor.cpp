@@ -1,6 +1,7 @@
 // The monitor thread's side of DevicePacer. It alone charges time: its samples fall at random
 // moments, while a launching thread's would always find the queue at the same point of its cycle.
 #include <pthread.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <csignal>
@@ -12,7 +13,8 @@ namespace {
 
 constexpr Duration kIdleBeforeDoze = 100ms;
 /// A query this slow was waiting for the driver, which was waiting for the device.
-constexpr Duration kSlowQuery = 200us;
+constexpr Duration kSlowQuery = 1ms;
+constexpr Duration kDisplacement = 45us;
 
 }  // namespace
 
@@ -58,6 +60,8 @@ void DevicePacer::sample() {
   const Time began = Clock::now();
   for (Queue* queue : queues_) sample.busy |= sample_queue(*queue, sample);
   const Time now = Clock::now();
+  // Short of CPUs, we wake in a launching thread's place, and short kernels end before we can look.
+  sample.busy |= began - launched_at_ < kDisplacement && sched_getcpu() == launched_on_cpu_;
 
   // A longer gap means that the process was stopped, and its work ended long ago.
   const Duration gap = std::min(began - sampled_at_, kSeatLifetime);
@@ -90,7 +94,9 @@ bool DevicePacer::sample_queue(Queue& queue, Turns::Sample& sample) {
     return false;
   }
   if (unseen) queue.unseen = true;
-  if (before != Queue::State::kBusy || plan_.horizon == kForever) queue.progress_at = now;
+  // A default stream is also busy while other streams are, with nothing of its own in flight.
+  if (before != Queue::State::kBusy || plan_.horizon == kForever || (queue.backlog.empty() && !unseen))
+    queue.progress_at = now;
   poll(queue, now);
   if (queue.last_state != Queue::State::kBusy) return false;
   sample.backlog = std::max(sample.backlog, queue.backlog.remaining());
@@ -102,7 +108,8 @@ bool DevicePacer::try_to_doze(Time now) {
   // Parked work can start without a launch to tell us.
   const auto parked = [](const Queue* queue) { return queue->last_state == Queue::State::kParked; };
   const bool held = waiters_ > 0 && plan_.horizon == Duration{};
-  if ((!held && now - worked_at_ < kIdleBeforeDoze) || std::any_of(queues_.begin(), queues_.end(), parked)) return false;
+  if ((!held && now - worked_at_ < kIdleBeforeDoze) || std::any_of(queues_.begin(), queues_.end(), parked))
+    return false;
 
   dozing_ = true;
   if (std::any_of(queues_.begin(), queues_.end(), [](const Queue* queue) { return queue->touched.load(); })) {

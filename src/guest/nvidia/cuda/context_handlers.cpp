@@ -59,8 +59,9 @@ bool accept_context(CUdevice device) noexcept {
   return guarded(false, [&] {
     const Placement at = place(device);
     if (at.slice.limit(at.device) && !at.slice.ever_charged(at.device)) {
-      throw Error("this NVIDIA driver made a context without any allocation that gpuslice recognises, so the "
-                  "memory limit cannot be enforced; use a driver that gpuslice supports, without MPS");
+      throw Error(
+          "this NVIDIA driver made a context without any allocation that gpuslice recognises, so the "
+          "memory limit cannot be enforced; use a driver that gpuslice supports, without MPS");
     }
     return at.slice.pacer(at.device) != nullptr;
   });

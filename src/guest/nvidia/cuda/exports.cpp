@@ -78,9 +78,10 @@ CUresult swap_for_hook(std::string_view name, void*& function) noexcept {
     const Slice* slice = gpuslice_slice_1();
     if (slice != nullptr && !slice->needs_pacing()) return CUDA_SUCCESS;
     function = nullptr;
-    throw Error("this driver's version of {} is newer than gpuslice, so the slice's compute settings cannot be "
-                "enforced; upgrade gpuslice",
-                name);
+    throw Error(
+        "this driver's version of {} is newer than gpuslice, so the slice's compute settings cannot be "
+        "enforced; upgrade gpuslice",
+        name);
   });
 }
 

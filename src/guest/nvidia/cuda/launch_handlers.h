@@ -66,7 +66,6 @@ template <class Key, class Call>
     pacer.admit(*queue);
   }
   const CUresult result = call();
-  queue->after_launch();
   if (gated && result == CUDA_SUCCESS) {
     pacer.record(*queue, key());
   } else {

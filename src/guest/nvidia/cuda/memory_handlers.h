@@ -66,20 +66,26 @@ struct AllocateFromPool {
   static CUresult call(Real real, CUdeviceptr* address, size_t size, CUmemoryPool pool, CUstream stream) noexcept {
     ManagedMemory* managed = ManagedMemory::if_used();
     CUcontext context = nullptr;
-    if (managed != nullptr && managed->is_managed(pool)) driver.cuStreamGetCtx(or_default<kPerThread>(stream), &context);
+    if (managed != nullptr && managed->is_managed(pool))
+      driver.cuStreamGetCtx(or_default<kPerThread>(stream), &context);
     return allocate_managed(context, false, address, size, [&] { return real(address, size, pool, stream); });
   }
 };
 
 struct NotePool {
-  static bool managed(const CUmemPoolProps* properties) { return properties->allocType == CU_MEM_ALLOCATION_TYPE_MANAGED; }
-  static bool managed(CUmemLocation* /*location*/, CUmemAllocationType type) { return type == CU_MEM_ALLOCATION_TYPE_MANAGED; }
+  static bool managed(const CUmemPoolProps* properties) {
+    return properties->allocType == CU_MEM_ALLOCATION_TYPE_MANAGED;
+  }
+  static bool managed(CUmemLocation* /*location*/, CUmemAllocationType type) {
+    return type == CU_MEM_ALLOCATION_TYPE_MANAGED;
+  }
 
   template <bool, class Real, class... Args>
   static CUresult call(Real real, CUmemoryPool* pool, Args... args) noexcept {
     if (const CUresult failure = real(pool, args...)) return failure;
     return guarded(CUDA_ERROR_OUT_OF_MEMORY, [&] {
-      if (managed(args...) || ManagedMemory::if_used() != nullptr) ManagedMemory::get().note_pool(*pool, managed(args...));
+      if (managed(args...) || ManagedMemory::if_used() != nullptr)
+        ManagedMemory::get().note_pool(*pool, managed(args...));
       return CUDA_SUCCESS;
     });
   }

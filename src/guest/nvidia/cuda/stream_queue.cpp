@@ -8,13 +8,13 @@ void StreamQueue::open(Pacer& pacer, CUcontext context, CUstream stream) {
   context_ = context;
   stream_ = stream;
   alive_ = true;
-  by_tail_ = stream == CU_STREAM_PER_THREAD;
+  outlived_ = false;
 }
 
 void StreamQueue::outlive_stream() {
-  record_tail();
   const std::scoped_lock lock(calls_);
-  by_tail_ = true;
+  record(tail_);
+  outlived_ = true;
 }
 
 void StreamQueue::lose_context() {
@@ -37,10 +37,12 @@ void StreamQueue::close() {
 Queue::State StreamQueue::state() noexcept {
   const std::scoped_lock lock(calls_);
   if (!alive_) return State::kIdle;
-  if (by_tail_) return pending(tail_) ? State::kBusy : State::kIdle;
+  if (outlived_) return pending(tail_) ? State::kBusy : State::kIdle;
   const DriverScope scope(context_);
-  if (capturing(stream_)) return State::kParked;  // a query would spoil the capture
-  return driver.cuStreamQuery(stream_) == CUDA_ERROR_NOT_READY ? State::kBusy : State::kIdle;
+  // Another thread's own stream cannot be named, but the legacy stream is not ready until it is.
+  CUstream stream = stream_ == CU_STREAM_PER_THREAD ? CU_STREAM_LEGACY : stream_;
+  if (capturing(stream)) return State::kParked;  // a query would spoil the capture
+  return driver.cuStreamQuery(stream) == CUDA_ERROR_NOT_READY ? State::kBusy : State::kIdle;
 }
 
 bool StreamQueue::mark(size_t slot) noexcept {
@@ -51,11 +53,6 @@ bool StreamQueue::mark(size_t slot) noexcept {
 bool StreamQueue::passed(size_t slot) noexcept {
   const std::scoped_lock lock(calls_);
   return !alive_ || !pending(markers_[slot]);
-}
-
-void StreamQueue::record_tail() {
-  const std::scoped_lock lock(calls_);
-  record(tail_);
 }
 
 bool StreamQueue::record(CUevent& event) {

@@ -22,10 +22,6 @@ class StreamQueue final : public Queue {
   [[nodiscard]] Pacer& pacer() const { return *pacer_; }
   [[nodiscard]] CUcontext context() const { return context_; }
 
-  /// Another thread cannot query a per-thread stream, so an event follows each launch on one.
-  void after_launch() {
-    if (stream_ == CU_STREAM_PER_THREAD) record_tail();
-  }
   /// The stream is about to be destroyed. Work still in it goes on, and is watched through an event.
   void outlive_stream();
   /// Its context is gone, and its events with it. The caller holds `calls`.
@@ -37,7 +33,6 @@ class StreamQueue final : public Queue {
   bool passed(size_t slot) noexcept override;
 
  private:
-  void record_tail();
   bool record(CUevent& event);
   [[nodiscard]] bool pending(CUevent event) const;
 
@@ -46,7 +41,7 @@ class StreamQueue final : public Queue {
   CUcontext context_ = nullptr;
   CUstream stream_ = nullptr;
   bool alive_ = false;
-  bool by_tail_ = false;
+  bool outlived_ = false;
   CUevent tail_ = nullptr;
   std::array<CUevent, Backlog::kBatches> markers_{};
 };

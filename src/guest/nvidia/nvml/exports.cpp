@@ -60,7 +60,8 @@ nvmlReturn_t only_ours(nvmlReturn_t found, const nvmlDevice_t* handle) noexcept 
 }
 
 #define HANDLE_BY(name, Key) \
-  GPUSLICE_STAND_IN(name, +[](Key key, nvmlDevice_t* handle) noexcept { return only_ours(REAL(name, key, handle), handle); })
+  GPUSLICE_STAND_IN(         \
+      name, +[](Key key, nvmlDevice_t* handle) noexcept { return only_ours(REAL(name, key, handle), handle); })
 
 nvmlReturn_t get_index(nvmlDevice_t handle, unsigned* index) noexcept {
   if (const nvmlReturn_t failure = REAL(nvmlDeviceGetIndex, handle, index)) return failure;
@@ -84,10 +85,11 @@ nvmlReturn_t resize(nvmlReturn_t asked, nvmlDevice_t handle, Memory* memory) noe
   });
 }
 
-#define MEMORY_INFO(name, Memory)                                                \
-  GPUSLICE_STAND_IN(name, +[](nvmlDevice_t handle, Memory * memory) noexcept {   \
-    return resize(REAL(name, handle, memory), handle, memory);                   \
-  })
+#define MEMORY_INFO(name, Memory)                                  \
+  GPUSLICE_STAND_IN(                                               \
+      name, +[](nvmlDevice_t handle, Memory* memory) noexcept {    \
+        return resize(REAL(name, handle, memory), handle, memory); \
+      })
 
 /// From the ledger, whose PIDs are those that the slice's processes know themselves by.
 template <class Info>
@@ -102,7 +104,8 @@ nvmlReturn_t running_processes(nvmlDevice_t handle, unsigned* count, Info* infos
     for (size_t i = 0; i < processes.size(); ++i) {
       infos[i].pid = static_cast<unsigned>(processes[i].pid);
       infos[i].usedGpuMemory = processes[i].used.count;
-      if constexpr (requires { infos->gpuInstanceId; }) infos[i].gpuInstanceId = infos[i].computeInstanceId = UINT32_MAX;
+      if constexpr (requires { infos->gpuInstanceId; })
+        infos[i].gpuInstanceId = infos[i].computeInstanceId = UINT32_MAX;
     }
     return NVML_SUCCESS;
   });

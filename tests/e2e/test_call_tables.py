@@ -1,0 +1,36 @@
+"""A vendor's new call cannot slip by: each that may allocate or launch is hooked, or has a reason not to be."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import ROOT
+
+pytestmark = [pytest.mark.test_driver_only, pytest.mark.plain_build_only]
+
+CUDA = r"cu\w*(?:Alloc|Create|Launch|Load|Import|Instantiate|Upload|Memcpy|Cpy|Memset|Prefetch|Decompress|Begin\w*apture)\w*"
+OPENCL = r"cl(?:Create|Enqueue|Import|Command[A-Z]|\w*Alloc)\w*"
+
+
+def declared(header, pattern, *flags):
+    source = subprocess.check_output(["c++", "-E", "-P", "-xc++", *flags, "-"], input=f"#include <{header}>", text=True)
+    return set(re.findall(rf"\b({pattern})\s*\(", source))
+
+
+def hooked():
+    tables = "".join(path.read_text() for path in (ROOT / "src/guest").rglob("calls.def"))
+    twins = {f"{name}_{suffix}" for name, suffix in re.findall(r"^TWO\((\w+), (\w+)", tables, re.MULTILINE)}
+    return twins | set(re.findall(r"^[A-Z]+\((\w+)", tables, re.MULTILINE))
+
+
+def test_every_call_that_allocates_or_launches_is_classified(build):
+    include = re.search(r"GPUSLICE_NVIDIA_INCLUDE:PATH=(.*)", (build / "CMakeCache.txt").read_text())[1]
+    per_thread = declared("cuda.h", CUDA, f"-I{include}", "-DCUDA_API_PER_THREAD_DEFAULT_STREAM")
+    calls = declared("cuda.h", CUDA, f"-I{include}") | per_thread | declared("CL/cl_icd.h", OPENCL, "-DCL_TARGET_OPENCL_VERSION=300")
+    assert len(calls) > 250
+
+    reasons = re.sub(r"#.*", "", Path(__file__).with_name("unhooked_calls.txt").read_text())
+    excused, ours = set(reasons.split()), hooked()
+    assert sorted(call for call in calls - ours if call.partition("_")[0] not in excused) == []
+    assert excused & ours == set()

@@ -1,0 +1,203 @@
+"""Memory limits, caps and weights on OpenCL: PoCL, or NVIDIA's with --real-gpu."""
+
+import time
+
+import pytest
+from harness import GIB, MIB, python
+
+pocl = pytest.mark.test_driver_only
+
+#: Each makes 64 MiB, and gives a way to free it.
+CREATORS = """
+    from cl import *
+    work = Work()
+    context, size = work.context, c_size_t(64 * MIB)
+    rgba8 = (c_uint * 2)(0x10B5, 0x10D2)
+    flat = (c_size_t * 9)(0x10F1, 4096, 4096)
+    sizes = lambda *values: map(c_size_t, values)
+    release = cl.clReleaseMemObject
+    def pointer(function, *arguments):
+        function.restype = c_void_p
+        made = function(context, *arguments)
+        return c_void_p(made) if made else ALLOCATION_FAILURE
+    def free_later(block):
+        must(cl.clEnqueueSVMFree(work.queue, 1, byref(block), None, None, 0, None, None))
+        work.finish()
+    named = lambda call: extension(work.device, call)
+    ways = {
+        "buffer": (lambda: work.buffer(64 * MIB), release),
+        "buffer-properties": (lambda: attempt(cl.clCreateBufferWithProperties, context, None, READ_WRITE, size, None), release),
+        "image": (lambda: attempt(cl.clCreateImage, context, READ_WRITE, rgba8, flat, None), release),
+        "image-properties": (lambda: attempt(cl.clCreateImageWithProperties, context, None, READ_WRITE, rgba8, flat, None), release),
+        "image-2d": (lambda: attempt(cl.clCreateImage2D, context, READ_WRITE, rgba8, *sizes(4096, 4096, 0), None), release),
+        "image-3d": (lambda: attempt(cl.clCreateImage3D, context, READ_WRITE, rgba8, *sizes(256, 256, 256, 0, 0), None), release),
+        "svm": (lambda: pointer(cl.clSVMAlloc, READ_WRITE, size, 0), lambda block: cl.clSVMFree(context, block)),
+        "svm-queued-free": (lambda: pointer(cl.clSVMAlloc, READ_WRITE, size, 0), free_later),
+        "by-address": (lambda: attempt(named("clCreateBuffer"), context, READ_WRITE, size, None), release),
+        "intel-buffer": (lambda: attempt(named("clCreateBufferWithPropertiesINTEL"), context, None, READ_WRITE, size, None), release),
+        "intel-usm": (lambda: attempt(named("clDeviceMemAllocINTEL"), context, work.device, None, size, 0), lambda block: named("clMemFreeINTEL")(context, block)),
+        "arm-svm": (lambda: pointer(named("clSVMAllocARM"), READ_WRITE, size, 0), lambda block: named("clSVMFreeARM")(context, block)),
+    }
+"""
+
+
+@pocl
+def test_every_creating_call_is_charged_refused_and_refunded(opencl):
+    program = f"""{CREATORS}
+    for way, (take, give) in ways.items():
+        for _ in range(2):
+            blocks = [take() for _ in range(4)]
+            assert [isinstance(block, c_void_p) for block in blocks[:3]] == [True] * 3, (way, blocks)
+            assert blocks.pop() == ALLOCATION_FAILURE, way
+            for block in blocks:
+                give(block)
+        print(way)
+    """
+    variables = {"OPENCL_LAYERS": str(opencl.build / "tests/libextensions.so")}
+    assert len(opencl.run("--memory 200M", python(program), variables=variables).split()) == 12
+
+
+def test_a_limit_holds_and_the_program_goes_on(opencl):
+    program = """
+        from cl import *
+        work = Work()
+        assert info(cl.clGetDeviceInfo, work.device, MEMORY_SIZE) == 2048 * MIB
+        assert work.buffer(info(cl.clGetDeviceInfo, work.device, MAX_ALLOCATION) + 1) == INVALID_BUFFER_SIZE
+        held = []
+        while isinstance(last := work.buffer(256 * MIB), c_void_p) and not (last := work.touch(block := last)):
+            held.append(block)
+            assert len(held) < 8
+        assert last == ALLOCATION_FAILURE, last
+        must(cl.clReleaseMemObject(held.pop()))
+        must(work.touch(work.buffer(256 * MIB)))
+        work.launch(1)
+        work.finish()
+        print(len(held) + 1)
+        input()
+    """
+    process = opencl.start("--name a --memory 2G", python(program))
+    held = int(process.line())
+    assert held >= 5
+    assert held * 256 * MIB <= opencl.use("a")["memory_used_bytes"] <= 2 * GIB
+
+
+def test_shared_virtual_memory_is_counted_once(opencl):
+    program = """
+        from cl import *
+        work = Work()
+        cl.clSVMAlloc.restype = c_void_p
+        blocks = [cl.clSVMAlloc(work.context, READ_WRITE, c_size_t(256 * MIB), 0) for _ in range(12)]
+        print(sum(map(bool, blocks)))
+    """
+    assert 5 <= int(opencl.run("--memory 2G", python(program))) <= 7
+
+
+@pocl
+def test_views_of_a_buffer_cost_nothing_and_keep_it_charged(opencl):
+    program = """
+        from cl import *
+        work = Work()
+        whole = work.buffer(64 * MIB)
+        part = make(cl.clCreateSubBuffer, whole, READ_WRITE, 0x1220, (c_size_t * 2)(0, 48 * MIB))
+        description = (c_size_t * 9)(0x10F6, 4096, 0, 0, 0, 0, 0, 0, whole.value)
+        must(cl.clReleaseMemObject(make(cl.clCreateImage, work.context, READ_WRITE, (c_uint * 2)(0x10B5, 0x10D2), description, None)))
+        must(cl.clReleaseMemObject(whole))
+        assert work.buffer(64 * MIB) == ALLOCATION_FAILURE
+        must(cl.clReleaseMemObject(part))
+        print(isinstance(work.buffer(64 * MIB), c_void_p))
+    """
+    assert opencl.run(f"--memory {64 * MIB + 1024}B", python(program)) == "True\n"
+
+
+@pocl
+def test_a_contexts_memory_is_charged_to_each_of_its_devices(opencl):
+    program = "from cl import *; make(cl.clCreateBuffer, context_on(*devices()), READ_WRITE, c_size_t(MIB), None); print(); input()"
+    opencl.start("--name a --device 1 --device 2 --memory 1G", python(program)).line()
+    assert [device["memory_used_bytes"] for device in opencl.slices()["a"]["devices"]] == [MIB, MIB]
+
+
+@pocl
+def test_command_buffers_are_refused_under_a_cap(opencl):
+    command = python("from cl import *; print(extension(devices()[0], 'clEnqueueCommandBufferKHR')())")
+    variables = {"OPENCL_LAYERS": str(opencl.build / "tests/libextensions.so")}
+    assert opencl.run("", command, variables=variables) == "0\n"
+    process = opencl.start("--compute 50%", command, variables=variables)
+    assert process.finish() == "-59\n"
+    assert "command buffers cannot be held" in process.errors_text
+
+
+#: Prints the seconds of device time that it got in a window, by the events' own clocks.
+LOAD = """
+    import sys, time
+    from cl import *
+    work = Work(int(sys.argv[1]))
+    work.queue = make(cl.clCreateCommandQueue, work.context, work.device, c_uint64(2))
+    print()
+    start, end = map(float, input().split())
+    spent = 0
+    while (began := time.monotonic()) < end:
+        events = [c_void_p() for _ in range(int(sys.argv[2]))]
+        for event in events:
+            work.launch(40_000, event=byref(event))
+        work.finish()
+        ran = sum(info(cl.clGetEventProfilingInfo, event, 0x1283) - info(cl.clGetEventProfilingInfo, event, 0x1282) for event in events)
+        ended = time.monotonic()
+        spent += ran / 1e9 * max(0, min(ended, end) - max(began, start)) / (ended - began)
+    print(100 * spent / (end - start))
+"""
+
+
+def shares(machine, jobs):
+    running = [machine.start(flags, command) for flags, command in jobs]
+    for process in running:
+        process.line()
+    start = time.monotonic() + 1
+    for process in running:
+        process.tell(f"{start} {start + 4}")
+    return [float(process.finish()) for process in running]
+
+
+@pytest.fixture
+def items(pytestconfig):
+    return 2**17 if pytestconfig.getoption("--real-gpu") else 64
+
+
+@pytest.mark.plain_build_only
+@pytest.mark.parametrize(("kind", "batch"), [("pthread", 1), ("pthread", 20), pytest.param("basic", 20, marks=pocl)])
+def test_a_cap_holds(opencl, items, kind, batch):
+    opencl.environment["POCL_DEVICES"] = kind
+    assert shares(opencl, [("--compute 25%", python(LOAD, items, batch))]) == pytest.approx([25], abs=5)
+
+
+@pytest.mark.plain_build_only
+def test_two_busy_slices_share_by_weight(opencl, items):
+    got = shares(opencl, [(f"--device 0 --weight {weight}", python(LOAD, items, 20)) for weight in (75, 25)])
+    assert got == pytest.approx([75, 25], abs=5)
+
+
+@pytest.mark.real_gpu_only
+def test_cuda_and_opencl_take_turns_together(opencl, items):
+    now = time.monotonic()
+    opencl.start("--weight 25", opencl.client("load", 500, 0, "eager", now, now + 60))
+    assert shares(opencl, [("--weight 75", python(LOAD, items, 20))]) == pytest.approx([75], abs=5)
+
+
+def test_work_behind_a_user_event_is_neither_charged_nor_stuck(opencl):
+    program = """
+        import time
+        from cl import *
+        work = Work()
+        gate = make(cl.clCreateUserEvent, work.context)
+        for _ in range(200):
+            work.launch(1, after=gate)
+        time.sleep(1)
+        print()
+        input()
+        must(cl.clSetUserEventStatus(gate, 0))
+        work.finish()
+    """
+    process = opencl.start("--name a --device 0 --compute 50%", python(program))
+    process.line()
+    assert opencl.use("a")["device_seconds"] < 0.9
+    process.tell()
+    process.finish()

@@ -1,0 +1,128 @@
+"""The state directory: other users, damage, and files from earlier releases."""
+
+import fcntl
+import os
+import shutil
+import struct
+
+import pytest
+from harness import GIB, MIB, eventually, python
+
+pytestmark = pytest.mark.test_driver_only
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
+
+
+@pytest.fixture
+def public(cuda):
+    """A copy of the build that other users can run."""
+    for part in ("bin", "lib", "tests/driver"):
+        shutil.copytree(cuda.build / part, cuda.home / part)
+    if os.statvfs(cuda.home).f_flag & os.ST_NOEXEC:
+        pytest.skip("programs cannot run from the temporary directory")
+    cuda.binary = cuda.home / "bin/gpuslice"
+    cuda.environment["LD_LIBRARY_PATH"] = str(cuda.home / "tests/driver")
+    cuda.home.chmod(0o1777)
+    return cuda
+
+
+def user(number):
+    return {"user": number, "group": number, "extra_groups": [], "cwd": "/", "umask": 0o077}
+
+
+@needs_root
+def test_users_share_reservations_and_only_owners_or_root_can_set(public):
+    first = public.hold("--name a --device 1 --memory 6G", **user(4001))
+    assert "2 GiB unreserved" in public.refused("run", "--device", "1", "--memory", "3G", "--", "true", **user(4002))
+    assert "only its owner or root" in public.refused("set", "a", "--weight", "1", **user(4002))
+    public.gpuslice("set", "a", "--weight", "2", **user(4001))
+    public.gpuslice("set", "a", "--memory", "5G")
+    assert "5 GiB" in public.gpuslice("ps", **user(4002))
+    assert public.slices()["a"]["uid"] == 4001
+    first.finish()
+    public.run("--name a --device 1 --memory 8G", ["true"], **user(4002))
+
+
+@needs_root
+def test_a_read_only_state_directory_is_one_clear_error(public):
+    public.state.mkdir(mode=0o755)
+    message = public.refused("run", "--", "true", **user(4001))
+    assert message.count("\n") == 1
+    assert f"cannot create {public.state}" in message
+
+
+@needs_root
+def test_a_set_user_id_program_is_refused(public):
+    program = shutil.copy(shutil.which("true"), public.home)
+    os.chmod(program, 0o4755)
+    assert "raised privileges" in public.refused("run", "--", program, **user(4001))
+
+
+def test_a_missing_guest_is_an_error(public):
+    (public.home / "lib/gpuslice/libgpuslice-opencl.so").unlink()
+    assert "libgpuslice-opencl.so" in public.refused("run", "--", "true")
+
+
+@pytest.mark.parametrize(("path", "cause"), [("/nowhere/state", "No such file"), ("/dev/null", "Not a directory"), ("/tmp/a b", "space")])
+def test_an_unusable_state_directory_is_one_clear_error(cuda, path, cause):
+    message = cuda.refused("run", "--", "true", variables={"GPUSLICE_STATE_DIR": path})
+    assert path in message
+    assert cause in message
+
+
+def test_a_slice_whose_files_are_gone_starts_nothing_unlimited(cuda):
+    process = cuda.start("--memory 1G", ["sh", "-c", "echo; read -r _; /bin/echo escaped"])
+    process.line()
+    shutil.rmtree(cuda.state)
+    process.tell()
+    assert process.finish(126) == ""
+    assert "would run without its limits" in process.errors_text
+
+
+@pytest.mark.parametrize("file", ["record", "ledger"])
+def test_a_damaged_slice_is_reported_and_harms_no_other(cuda, file):
+    victim = cuda.start("--name a --memory 1G", python("print(); input(); from gpu import *; use()"))
+    victim.line()
+    [path] = cuda.state.glob(f"slice.*/{file}")
+    path.write_bytes(b"\xff" * 100)
+    cuda.hold("--name b --memory 1G")
+    listing = cuda.spawn([cuda.binary, "ps"])
+    assert "\nb " in listing.finish()
+    assert f"{path} is damaged" in listing.errors_text
+    victim.tell()
+    victim.finish(1)
+    assert f"{path} is damaged" in victim.errors_text
+
+
+def test_a_damaged_device_cache_is_made_again(cuda):
+    cuda.devices()
+    [cache] = cuda.state.glob("devices-v1.*")
+    cache.write_bytes(b"\x9f" * 50)
+    assert cuda.run("", ["echo", "ran"]) == "ran\n"
+
+
+def lock_byte(file, offset, kind):
+    fcntl.fcntl(file, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", kind, os.SEEK_SET, offset, 1, 0))
+
+
+def test_a_running_slice_of_format_1_is_read_whole(cuda):
+    """The layout is written out from docs/architecture.md. Later formats add a test and keep this one."""
+    cuda.devices()
+    directory = cuda.state / "slice.0000000100000002"
+    directory.mkdir()
+    head = struct.pack("12sIQqIIIB19x64s", b"gpuslice-rc", 1, 0x100000002, 0, 1, 250_000, 300, 2, b"old")
+    device = struct.pack("16sQII88sQ", b"a" + b"b" * 15, 8 * GIB, 1, 0, b"Test GPU B", 3 * GIB)
+    (directory / "record").write_bytes((head + device).ljust(2176, b"\0"))
+    meter = struct.pack("3qd2q", 0, 0, 0, 0, 7 * 10**9, 2 * 10**9)
+    ledger = struct.pack("12sII", b"gpuslice-lg", 1, 1).ljust(256, b"\0") + meter.ljust(4096, b"\0") + struct.pack("i4xQ", 77, 6 * MIB)
+    (directory / "ledger").write_bytes(ledger.ljust(274_688, b"\0"))
+
+    with open(directory / "record") as record, open(directory / "ledger", "r+") as accounts:
+        lock_byte(record, (2 << 24) + 77, fcntl.F_RDLCK)
+        lock_byte(accounts, 0, fcntl.F_WRLCK)
+        cuda.gpuslice("set", "old", "--weight", "301")
+        entry = cuda.slices()["old"]
+        assert [entry[key] for key in ("compute_cap_percent", "weight", "priority", "processes")] == [25, 301, "high", [77]]
+        keys = ("memory_used_bytes", "memory_limit_bytes", "device_seconds", "held_seconds")
+        assert [entry["devices"][0][key] for key in keys] == [6 * MIB, 3 * GIB, 7, 2]
+        assert cuda.devices()[1]["memory_reserved_bytes"] == 3 * GIB
+    eventually(lambda: not cuda.slices())
