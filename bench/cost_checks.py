@@ -61,7 +61,10 @@ def calls(rig: Rig) -> Json:
 
     rows: Json = {key: {"bare": bare, "ratio": round(ours / bare, 3)} for key, (ours, bare) in best("calls").items()}
     ours, bare = best("idle")["ms"]
-    return rows | {"run_adds_ms": round(ours - bare, 1), "run_adds_mib": round(_resident_mib(rig.gpuslice) - _resident_mib(None), 1)}
+    return rows | {
+        "run_adds_ms": round(ours - bare, 1),
+        "run_adds_mib": round(_resident_mib(rig.gpuslice) - _resident_mib(None), 1),
+    }
 
 
 def _resident_mib(gpuslice: str | None) -> float:

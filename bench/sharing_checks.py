@@ -15,7 +15,11 @@ def cap(rig: Rig) -> Json:
     rows: Json = {}
     with Worker([rig.probe, "work"], rig.gpuslice) as worker:
         warm_up([(worker, "short")])
-        for job, percent in [*((job, percent) for job in BATCH_JOBS for percent in (25, 60)), ("gappy", 40), ("short", 30)]:
+        for job, percent in [
+            *((job, percent) for job in BATCH_JOBS for percent in (25, 60)),
+            ("gappy", 40),
+            ("short", 30),
+        ]:
             alone = rig.alone(job)
             worker.set(compute=f"{percent}%")
             run = collect(worker, begin([(worker, job)], rig.seconds, 0.3))
@@ -26,7 +30,9 @@ def cap(rig: Rig) -> Json:
 
 def weights(rig: Rig) -> Json:
     """Three unlike jobs weighted 50:30:20."""
-    jobs: list[tuple[str, dict[str, object]]] = [(job, {"weight": w}) for job, w in zip(BATCH_JOBS, (50, 30, 20), strict=True)]
+    jobs: list[tuple[str, dict[str, object]]] = [
+        (job, {"weight": w}) for job, w in zip(BATCH_JOBS, (50, 30, 20), strict=True)
+    ]
     rows = {}
     for side, gpuslice in rig.sides().items():
         got = [rig.percent(job, run) for job, run in zip(BATCH_JOBS, rig.share(jobs, gpuslice), strict=True)]
@@ -68,7 +74,10 @@ def latency(rig: Rig) -> Json:
     rows: Json = {"alone_p99_ms": round(alone, 3)}
     for side, gpuslice in rig.sides().items():
         for job in BATCH_JOBS:
-            jobs: list[tuple[str, dict[str, object]]] = [("serve", {"priority": "high"}), *[(job, {"priority": "low"})] * 3]
+            jobs: list[tuple[str, dict[str, object]]] = [
+                ("serve", {"priority": "high"}),
+                *[(job, {"priority": "low"})] * 3,
+            ]
             server, *batch = rig.share(jobs, gpuslice, rig.seconds * (2.5 if gpuslice else 0.75))
             rows[f"{side} {job}"] = {
                 "p50": round(server.latency_ms(0.5) / alone, 2),
@@ -83,7 +92,9 @@ def takeover(rig: Rig) -> Json:
     rows = {}
     for how in (signal.SIGSTOP, signal.SIGKILL):
         with ExitStack() as stack:
-            victim, other = (stack.enter_context(Worker([rig.probe, "work"], rig.gpuslice, weight=w)) for w in (10000, 100))
+            victim, other = (
+                stack.enter_context(Worker([rig.probe, "work"], rig.gpuslice, weight=w)) for w in (10000, 100)
+            )
             jobs = [(victim, "short"), (other, "short")]
             warm_up(jobs)
             window = begin(jobs, 1.2, 0)

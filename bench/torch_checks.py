@@ -22,7 +22,10 @@ def pytorch(rig: Rig) -> Json:
 def _training(rig: Rig, sides: dict[str, list[Worker]]) -> Json:
     alone = together([(sides["bare"][0], "train")], 2)[0].rate()
     first = sides["gpuslice"][0]
-    rows: Json = {"steps_per_s": round(alone, 2), "uncapped": round(100 * together([(first, "train")], 2)[0].rate() / alone, 1)}
+    rows: Json = {
+        "steps_per_s": round(alone, 2),
+        "uncapped": round(100 * together([(first, "train")], 2)[0].rate() / alone, 1),
+    }
     first.set(compute="30%")
     rows["capped at 30"] = round(100 * together([(first, "train")], 1.5 * rig.seconds)[0].rate() / alone, 1)
     first.set(compute="100%", weight=75)

@@ -30,7 +30,9 @@ class Run:
     def rate(self, start: float | None = None, end: float | None = None) -> float:
         """Steps a second, counting those that straddle the window's ends in part."""
         start, end = start or self.start, end or self.end
-        return sum(max(0.0, min(to, end) - max(begin, start)) / (to - begin) for begin, to in self.steps) / (end - start)
+        return sum(max(0.0, min(to, end) - max(begin, start)) / (to - begin) for begin, to in self.steps) / (
+            end - start
+        )
 
     def timeline(self, interval: float) -> list[float]:
         count = int((self.end - self.start) / interval + 1e-6)

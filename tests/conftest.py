@@ -36,7 +36,9 @@ def machine(build, pytestconfig):
     home = Path(tempfile.mkdtemp(prefix="gpuslice-test-", dir="/dev/shm"))
     home.chmod(0o755)
     (home / "vendors").mkdir()
-    environment = {name: value for name, value in os.environ.items() if name not in ("CUDA_VISIBLE_DEVICES", "OCL_ICD_FILENAMES")} | {
+    environment = {
+        name: value for name, value in os.environ.items() if name not in ("CUDA_VISIBLE_DEVICES", "OCL_ICD_FILENAMES")
+    } | {
         "GPUSLICE_STATE_DIR": str(home / "state"),
         "OCL_ICD_VENDORS": str(home / "vendors"),
         "PYTHONPATH": str(Path(__file__).with_name("clients")),
@@ -44,7 +46,10 @@ def machine(build, pytestconfig):
     }
     if sanitizer := pytestconfig.getoption("--sanitizer"):
         # Guests never free their state, and their threads outlive main.
-        environment |= {"ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0", "TSAN_OPTIONS": "report_thread_leaks=0"}
+        environment |= {
+            "ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0",
+            "TSAN_OPTIONS": "report_thread_leaks=0",
+        }
         environment |= {"LD_PRELOAD": sanitizer} if "asan" in sanitizer else {}
     if not pytestconfig.getoption("--real-gpu"):
         # A driver with no devices hides the GPU of a machine that has one.
@@ -62,7 +67,10 @@ def machine(build, pytestconfig):
 def cuda(machine, pytestconfig):
     """The test driver's two GPUs, or the real one."""
     if not pytestconfig.getoption("--real-gpu"):
-        machine.environment |= {"LD_LIBRARY_PATH": str(machine.build / "tests/driver"), "TEST_DRIVER_GPUS": str(machine.home / "gpus")}
+        machine.environment |= {
+            "LD_LIBRARY_PATH": str(machine.build / "tests/driver"),
+            "TEST_DRIVER_GPUS": str(machine.home / "gpus"),
+        }
     return machine
 
 

@@ -59,7 +59,9 @@ class Machine:
     def spawn(self, command, variables=None, **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         environment = self.environment | (variables or {})
-        process = Process(list(map(str, command)), env=environment, text=True, start_new_session=True, **pipes | options)
+        process = Process(
+            list(map(str, command)), env=environment, text=True, start_new_session=True, **pipes | options
+        )
         self._started.append(process)
         return process
 

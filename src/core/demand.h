@@ -9,9 +9,9 @@ namespace gpuslice {
 /// measures: saturation, seen at any time, and density, seen only with the device to itself.
 class Demand {
  public:
-  /// Below this density, jobs do better overlapping than taking turns. A job that waits after each
-  /// 25 us kernel measures 0.88.
-  static constexpr double kDense = 0.78;
+  /// Below this density, jobs do better overlapping than taking turns. On an H100, a job that waits after
+  /// each 25 us kernel measures 0.88, and an eager PyTorch server at batch 1 from 0.3 to 0.5.
+  static constexpr double kDense = 0.66;
   /// Pauses shorter than this can be part of a job's work, not the end of it.
   static constexpr Duration kShortPause = 1500us;
 

@@ -22,7 +22,7 @@ constexpr Duration kSwitchTime = 500us;
 
 constexpr Duration kRelaxedPeriod = 2ms;
 constexpr Duration kGatedPeriod = 1ms;
-constexpr Duration kFinePeriod = 80us;
+constexpr Duration kFinePeriod = 60us;
 
 double nanoseconds(Duration duration) { return static_cast<double>(duration.count()); }
 
@@ -172,10 +172,12 @@ void Turns::align_virtual_time(Time now, bool contest) {
 
 /// The device time that this slice may still use before it is too far ahead of a contender.
 Duration Turns::budget(bool against_waiting_only) const {
+  // Below a higher priority, whose bursts already cost switches, turns are longer.
+  const Duration lead = company_.higher_near ? 3 * kLead : kLead;
   double least = nanoseconds(kForever);
   for (const Seat& rival : company_.rivals()) {
     if (!contends(rival) || (against_waiting_only && !rival.is(Seat::kWaiting))) continue;
-    const double allowed = rival.virtual_time + nanoseconds(kLead) / std::max(seat_.weight, rival.weight);
+    const double allowed = rival.virtual_time + nanoseconds(lead) / std::max(seat_.weight, rival.weight);
     least = std::min(least, (allowed - seat_.virtual_time) * seat_.weight);
   }
   return scale(1ns, std::max(least, -nanoseconds(kForever)));

@@ -93,12 +93,18 @@ class Work:
 
     def touch(self, buffer):
         """Some drivers allocate only now."""
-        return cl.clEnqueueFillBuffer(self.queue, buffer, byref(c_int()), *map(c_size_t, (4, 0, 4096)), 0, None, None) or cl.clFinish(self.queue)
+        return cl.clEnqueueFillBuffer(
+            self.queue, buffer, byref(c_int()), *map(c_size_t, (4, 0, 4096)), 0, None, None
+        ) or cl.clFinish(self.queue)
 
     def launch(self, steps, after=None, event=None):
         must(cl.clSetKernelArg(self.kernel, 1, c_size_t(4), byref(c_int(steps))))
         waits = (1, byref(after)) if after else (0, None)
-        must(cl.clEnqueueNDRangeKernel(self.queue, self.kernel, 1, None, byref(c_size_t(self.items)), byref(c_size_t(8)), *waits, event))
+        must(
+            cl.clEnqueueNDRangeKernel(
+                self.queue, self.kernel, 1, None, byref(c_size_t(self.items)), byref(c_size_t(8)), *waits, event
+            )
+        )
 
     def finish(self):
         must(cl.clFinish(self.queue))

@@ -2,4 +2,6 @@
 // another, an OpenCL loader that knows nothing of layers.
 #include <dlfcn.h>
 
-extern "C" __attribute__((visibility("default"))) bool can_open(const char* file) { return dlopen(file, RTLD_LAZY) != nullptr; }
+extern "C" __attribute__((visibility("default"))) bool can_open(const char* file) {
+  return dlopen(file, RTLD_LAZY) != nullptr;
+}

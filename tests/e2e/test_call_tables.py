@@ -27,7 +27,11 @@ def hooked():
 def test_every_call_that_allocates_or_launches_is_classified(build):
     include = re.search(r"GPUSLICE_NVIDIA_INCLUDE:PATH=(.*)", (build / "CMakeCache.txt").read_text())[1]
     per_thread = declared("cuda.h", CUDA, f"-I{include}", "-DCUDA_API_PER_THREAD_DEFAULT_STREAM")
-    calls = declared("cuda.h", CUDA, f"-I{include}") | per_thread | declared("CL/cl_icd.h", OPENCL, "-DCL_TARGET_OPENCL_VERSION=300")
+    calls = (
+        declared("cuda.h", CUDA, f"-I{include}")
+        | per_thread
+        | declared("CL/cl_icd.h", OPENCL, "-DCL_TARGET_OPENCL_VERSION=300")
+    )
     assert len(calls) > 250
 
     reasons = re.sub(r"#.*", "", Path(__file__).with_name("unhooked_calls.txt").read_text())

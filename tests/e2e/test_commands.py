@@ -37,7 +37,9 @@ def test_split(cuda):
     assert "4096 MiB" in cuda.gpuslice("devices", "--split", "2")
 
 
-@pytest.mark.parametrize("flags", ["--split 0", "--split 1001", "--split x", "--memory-scaling 2", "--split 2 --memory-scaling 1,5"])
+@pytest.mark.parametrize(
+    "flags", ["--split 0", "--split 1001", "--split x", "--memory-scaling 2", "--split 2 --memory-scaling 1,5"]
+)
 def test_bad_splits(cuda, flags):
     assert " ".join(flags.split()[-2:]) in cuda.refused("devices", *flags.split())
 
@@ -104,7 +106,12 @@ def test_a_raise_that_does_not_fit_is_refused_whole(cuda):
 
 @pytest.mark.parametrize(
     ("words", "cause"),
-    [("set b --weight 1", "none has that name"), ("set a", "at least one of"), ("set a --compute 0%", "--compute 0%"), ("set", "NAME")],
+    [
+        ("set b --weight 1", "none has that name"),
+        ("set a", "at least one of"),
+        ("set a --compute 0%", "--compute 0%"),
+        ("set", "NAME"),
+    ],
 )
 def test_bad_sets(cuda, words, cause):
     cuda.hold("--name a")

@@ -16,7 +16,10 @@ def measure(machine, *jobs, seconds=3):
     """Runs (flags, kernel microseconds, sync every, how) at once; each job's percent in every second."""
     machine.devices()
     start = time.monotonic() + 1.5
-    running = [machine.start(f"--device 0 {flags}", machine.client("load", *job, start, start + seconds)) for flags, *job in jobs]
+    running = [
+        machine.start(f"--device 0 {flags}", machine.client("load", *job, start, start + seconds))
+        for flags, *job in jobs
+    ]
     return [[100 * float(line) for line in process.finish().split()] for process in running]
 
 
@@ -44,7 +47,9 @@ def test_30_to_70_for_any_kernel(cuda, settings, microseconds, sync_every):
 
 @shares
 def test_unlike_jobs_share_by_weight(cuda):
-    got = means(cuda, ("--weight 50", 50, 400, "eager"), ("--weight 30", 5000, 4, "eager"), ("--weight 20", 100, 8, "graph"))
+    got = means(
+        cuda, ("--weight 50", 50, 400, "eager"), ("--weight 30", 5000, 4, "eager"), ("--weight 20", 100, 8, "graph")
+    )
     assert got == pytest.approx([50, 30, 20], abs=4)
 
 
@@ -80,7 +85,11 @@ def test_a_slices_processes_share_one_cap_and_one_weight(cuda):
     start = time.monotonic() + 1.5
     load = cuda.client("load", 500, 0, "eager", start, start + 3)
     twice = ["sh", "-c", '"$@" & "$@"; wait', "sh", *load]
-    running = [cuda.start("--device 0 --weight 5", twice), cuda.start("--device 0 --weight 5", load), cuda.start("--device 1 --compute 40%", twice)]
+    running = [
+        cuda.start("--device 0 --weight 5", twice),
+        cuda.start("--device 0 --weight 5", load),
+        cuda.start("--device 1 --compute 40%", twice),
+    ]
     got = [100 * sum(map(float, process.finish().split())) / 3 for process in running]
     assert got == pytest.approx([50, 50, 40], abs=5)
 
@@ -162,7 +171,9 @@ def test_lifting_a_cap_frees_a_slice_that_is_deep_in_debt(cuda):
 def test_set_changes_weights_and_priorities_of_running_slices(cuda):
     cuda.devices()
     start = time.monotonic() + 1
-    running = [cuda.start(f"--device 0 --name {name}", cuda.client("load", 500, 0, "eager", start, start + 3)) for name in "ab"]
+    running = [
+        cuda.start(f"--device 0 --name {name}", cuda.client("load", 500, 0, "eager", start, start + 3)) for name in "ab"
+    ]
 
     def next_second():
         return [100 * float(process.line()) for process in running]

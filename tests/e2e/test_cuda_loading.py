@@ -54,7 +54,10 @@ def test_every_name_version_and_flag_resolves_as_the_driver_would(cuda):
 )
 def test_a_script_that_replaces_variables_stays_in_its_slice(cuda, script):
     variables = {"DRIVER": cuda.environment.get("LD_LIBRARY_PATH", "")}
-    assert cuda.run("--memory 1G", ["bash", "-c", script.replace("COMMAND", shlex.join(SIZE))], variables=variables) == "1024\n"
+    assert (
+        cuda.run("--memory 1G", ["bash", "-c", script.replace("COMMAND", shlex.join(SIZE))], variables=variables)
+        == "1024\n"
+    )
 
 
 @pytest.mark.plain_build_only

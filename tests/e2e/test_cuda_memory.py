@@ -26,7 +26,9 @@ def test_sees_its_size_is_refused_past_it_and_goes_on(cuda):
 
 
 def test_without_a_limit_it_sees_the_whole_device_and_is_still_counted(cuda):
-    process = cuda.start("--name a", python("from gpu import *; use(); allocate(2**30); print(free_and_total()[1]); input()"))
+    process = cuda.start(
+        "--name a", python("from gpu import *; use(); allocate(2**30); print(free_and_total()[1]); input()")
+    )
     assert int(process.line()) == cuda.devices()[0]["memory_total_bytes"]
     assert cuda.use("a")["memory_limit_bytes"] is None
     assert cuda.devices()[0]["memory_used_bytes"] >= cuda.use("a")["memory_used_bytes"] > GIB
@@ -151,7 +153,9 @@ def test_host_memory_costs_nothing(cuda):
 def test_a_thread_without_a_context_is_charged_for_the_device_that_it_names(cuda):
     last = len(cuda.devices()) - 1
     flags = "--name a --memory 1G " + " ".join(f"--device {index}" for index in range(last + 1))
-    program = f"from gpu import *; uuids(); print(bool(create(600 * MIB, {last})), bool(create(600 * MIB, {last}))); input()"
+    program = (
+        f"from gpu import *; uuids(); print(bool(create(600 * MIB, {last})), bool(create(600 * MIB, {last}))); input()"
+    )
     process = cuda.start(flags, python(program))
     assert process.line() == "True False"
     assert [device["memory_used_bytes"] // MIB for device in cuda.slices()["a"]["devices"]] == [0] * last + [600]

@@ -40,7 +40,10 @@ def test_true_runs_once_the_driver_is_gone(cuda):
 
 
 def test_a_call_that_an_older_driver_lacks_is_an_error_and_not_a_crash(cuda):
-    assert cuda.run("", python("from gpu import *; use(); print(cuda.cuLaunchKernelEx(None, None, None, None))")) == "801\n"
+    assert (
+        cuda.run("", python("from gpu import *; use(); print(cuda.cuLaunchKernelEx(None, None, None, None))"))
+        == "801\n"
+    )
 
 
 def test_dlopen_still_searches_its_callers_runpath(cuda):

@@ -103,7 +103,9 @@ def test_a_program_goes_on_while_one_of_its_threads_is_held(cuda, ending):
     assert cuda.run(CAPPED, python(f"{IN_DEBT}\n    {ending}\n    print('done')")) == "done\n"
 
 
-@pytest.mark.parametrize("destroy", ["cuCtxDestroy_v2(own)", "cuDevicePrimaryCtxReset_v2(0)", "cuDevicePrimaryCtxRelease_v2(0)"])
+@pytest.mark.parametrize(
+    "destroy", ["cuCtxDestroy_v2(own)", "cuDevicePrimaryCtxReset_v2(0)", "cuDevicePrimaryCtxRelease_v2(0)"]
+)
 def test_a_context_is_destroyed_with_work_in_flight(cuda, destroy):
     program = f"""
         from gpu import *

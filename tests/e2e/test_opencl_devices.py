@@ -114,7 +114,10 @@ def test_a_program_that_changes_the_layer_list_stays_in_its_slice(opencl, change
 
 @pytest.mark.plain_build_only  # the sanitizers' own dlopen hides the caller
 def test_a_loader_that_ignores_layers_is_refused(opencl):
-    command = python("import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).can_open(b'libm.so.6') & 1)", opencl.build / "tests/libOpenCL-old.so")
+    command = python(
+        "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).can_open(b'libm.so.6') & 1)",
+        opencl.build / "tests/libOpenCL-old.so",
+    )
     assert opencl.spawn(command).finish() == "1\n"
     process = opencl.start("--memory 1G", command)
     assert process.finish() == "0\n"

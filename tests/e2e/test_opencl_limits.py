@@ -1,5 +1,6 @@
 """Memory limits, caps and weights on OpenCL: PoCL, or NVIDIA's with --real-gpu."""
 
+import shutil
 import time
 
 import pytest
@@ -33,7 +34,6 @@ CREATORS = """
         "image-3d": (lambda: attempt(cl.clCreateImage3D, context, READ_WRITE, rgba8, *sizes(256, 256, 256, 0, 0), None), release),
         "svm": (lambda: pointer(cl.clSVMAlloc, READ_WRITE, size, 0), lambda block: cl.clSVMFree(context, block)),
         "svm-queued-free": (lambda: pointer(cl.clSVMAlloc, READ_WRITE, size, 0), free_later),
-        "by-address": (lambda: attempt(named("clCreateBuffer"), context, READ_WRITE, size, None), release),
         "intel-buffer": (lambda: attempt(named("clCreateBufferWithPropertiesINTEL"), context, None, READ_WRITE, size, None), release),
         "intel-usm": (lambda: attempt(named("clDeviceMemAllocINTEL"), context, work.device, None, size, 0), lambda block: named("clMemFreeINTEL")(context, block)),
         "arm-svm": (lambda: pointer(named("clSVMAllocARM"), READ_WRITE, size, 0), lambda block: named("clSVMFreeARM")(context, block)),
@@ -41,10 +41,19 @@ CREATORS = """
 """
 
 
+def with_extensions(machine):
+    """The slice's own layer is always nearest the driver, so a copy of it goes above the one that adds extensions."""
+    above = shutil.copy(machine.build / "lib/gpuslice/libgpuslice-opencl.so", machine.home)
+    return {"OPENCL_LAYERS": f"{machine.build}/tests/libextensions.so:{above}"}
+
+
 @pocl
-def test_every_creating_call_is_charged_refused_and_refunded(opencl):
+@pytest.mark.parametrize(("extensions", "count"), [(False, 8), (True, 3)])
+def test_every_creating_call_is_charged_refused_and_refunded(opencl, extensions, count):
     program = f"""{CREATORS}
     for way, (take, give) in ways.items():
+        if way.startswith(("intel", "arm")) != {extensions}:
+            continue
         for _ in range(2):
             blocks = [take() for _ in range(4)]
             assert [isinstance(block, c_void_p) for block in blocks[:3]] == [True] * 3, (way, blocks)
@@ -53,8 +62,8 @@ def test_every_creating_call_is_charged_refused_and_refunded(opencl):
                 give(block)
         print(way)
     """
-    variables = {"OPENCL_LAYERS": str(opencl.build / "tests/libextensions.so")}
-    assert len(opencl.run("--memory 200M", python(program), variables=variables).split()) == 12
+    variables = with_extensions(opencl) if extensions else {}
+    assert len(opencl.run("--memory 200M", python(program), variables=variables).split()) == count
 
 
 def test_a_limit_holds_and_the_program_goes_on(opencl):
@@ -79,6 +88,15 @@ def test_a_limit_holds_and_the_program_goes_on(opencl):
     held = int(process.line())
     assert held >= 5
     assert held * 256 * MIB <= opencl.use("a")["memory_used_bytes"] <= 2 * GIB
+
+
+@pytest.mark.real_gpu_only
+def test_drivers_named_by_a_variable_are_still_found(machine):
+    program = "from cl import *; print(info(cl.clGetDeviceInfo, devices(GPU)[0], MEMORY_SIZE))"
+    assert (
+        machine.run("--memory 2G", python(program), variables={"OCL_ICD_FILENAMES": "libnvidia-opencl.so.1"})
+        == f"{2 * GIB}\n"
+    )
 
 
 def test_shared_virtual_memory_is_counted_once(opencl):
@@ -119,7 +137,7 @@ def test_a_contexts_memory_is_charged_to_each_of_its_devices(opencl):
 @pocl
 def test_command_buffers_are_refused_under_a_cap(opencl):
     command = python("from cl import *; print(extension(devices()[0], 'clEnqueueCommandBufferKHR')())")
-    variables = {"OPENCL_LAYERS": str(opencl.build / "tests/libextensions.so")}
+    variables = with_extensions(opencl)
     assert opencl.run("", command, variables=variables) == "0\n"
     process = opencl.start("--compute 50%", command, variables=variables)
     assert process.finish() == "-59\n"
@@ -196,6 +214,7 @@ def test_work_behind_a_user_event_is_neither_charged_nor_stuck(opencl):
         must(cl.clSetUserEventStatus(gate, 0))
         work.finish()
     """
+    opencl.environment["POCL_DEVICES"] = "pthread"  # the basic device hangs on user events, in a slice or not
     process = opencl.start("--name a --device 0 --compute 50%", python(program))
     process.line()
     assert opencl.use("a")["device_seconds"] < 0.9

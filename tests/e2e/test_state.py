@@ -62,7 +62,9 @@ def test_a_missing_guest_is_an_error(public):
     assert "libgpuslice-opencl.so" in public.refused("run", "--", "true")
 
 
-@pytest.mark.parametrize(("path", "cause"), [("/nowhere/state", "No such file"), ("/dev/null", "Not a directory"), ("/tmp/a b", "space")])
+@pytest.mark.parametrize(
+    ("path", "cause"), [("/nowhere/state", "No such file"), ("/dev/null", "Not a directory"), ("/tmp/a b", "space")]
+)
 def test_an_unusable_state_directory_is_one_clear_error(cuda, path, cause):
     message = cuda.refused("run", "--", "true", variables={"GPUSLICE_STATE_DIR": path})
     assert path in message
@@ -113,7 +115,11 @@ def test_a_running_slice_of_format_1_is_read_whole(cuda):
     device = struct.pack("16sQII88sQ", b"a" + b"b" * 15, 8 * GIB, 1, 0, b"Test GPU B", 3 * GIB)
     (directory / "record").write_bytes((head + device).ljust(2176, b"\0"))
     meter = struct.pack("3qd2q", 0, 0, 0, 0, 7 * 10**9, 2 * 10**9)
-    ledger = struct.pack("12sII", b"gpuslice-lg", 1, 1).ljust(256, b"\0") + meter.ljust(4096, b"\0") + struct.pack("i4xQ", 77, 6 * MIB)
+    ledger = (
+        struct.pack("12sII", b"gpuslice-lg", 1, 1).ljust(256, b"\0")
+        + meter.ljust(4096, b"\0")
+        + struct.pack("i4xQ", 77, 6 * MIB)
+    )
     (directory / "ledger").write_bytes(ledger.ljust(274_688, b"\0"))
 
     with open(directory / "record") as record, open(directory / "ledger", "r+") as accounts:
@@ -121,7 +127,12 @@ def test_a_running_slice_of_format_1_is_read_whole(cuda):
         lock_byte(accounts, 0, fcntl.F_WRLCK)
         cuda.gpuslice("set", "old", "--weight", "301")
         entry = cuda.slices()["old"]
-        assert [entry[key] for key in ("compute_cap_percent", "weight", "priority", "processes")] == [25, 301, "high", [77]]
+        assert [entry[key] for key in ("compute_cap_percent", "weight", "priority", "processes")] == [
+            25,
+            301,
+            "high",
+            [77],
+        ]
         keys = ("memory_used_bytes", "memory_limit_bytes", "device_seconds", "held_seconds")
         assert [entry["devices"][0][key] for key in keys] == [6 * MIB, 3 * GIB, 7, 2]
         assert cuda.devices()[1]["memory_reserved_bytes"] == 3 * GIB

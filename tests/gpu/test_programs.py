@@ -38,7 +38,9 @@ def outcomes(build):
         if not sliced:  # bare JAX would take three quarters of the card from the others
             variables = variables | {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.05"}
         command = [*launcher, sys.executable, Path(__file__).with_name("programs.py"), program]
-        return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=120, check=False)
+        return subprocess.run(
+            command, env=os.environ | variables, capture_output=True, text=True, timeout=120, check=False
+        )
 
     with ThreadPoolExecutor(2 * len(CASES)) as pool:
         return {(case, sliced): pool.submit(run, case, sliced) for case in CASES for sliced in (True, False)}

@@ -90,7 +90,8 @@ class Simulation {
     for (const Job& other : jobs_) {
       if (&other != &job) others_.push_back(other.turns.seat());
     }
-    const bool wants = job.spec.think == Duration{} ? job.backlog < kQueueDepth : !job.busy() && now_ - job.busy_at >= job.spec.think;
+    const bool wants =
+        job.spec.think == Duration{} ? job.backlog < kQueueDepth : !job.busy() && now_ - job.busy_at >= job.spec.think;
     const Turns::Plan plan = job.turns.decide(now_, others_, {job.spec.weight, job.spec.priority, wants});
     job.launched = wants && job.backlog < plan.horizon;
     job.held = wants && plan.horizon == Duration{} ? job.held + kTick : Duration{};

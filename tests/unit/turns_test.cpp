@@ -25,7 +25,8 @@ double worst_error(const std::vector<JobSpec>& jobs, const Simulation::Result& r
   double total = 0;
   for (const JobSpec& job : jobs) total += job.weight;
   double worst = 0;
-  for (size_t i = 0; i < jobs.size(); ++i) worst = std::max(worst, std::abs(result.shares[i] - 100 * jobs[i].weight / total));
+  for (size_t i = 0; i < jobs.size(); ++i)
+    worst = std::max(worst, std::abs(result.shares[i] - 100 * jobs[i].weight / total));
   return worst;
 }
 

@@ -52,21 +52,25 @@ std::vector<std::string> confined(std::vector<std::string> entries, const std::s
   std::transform(entries.begin(), entries.end(), pointers.begin(), [](std::string& entry) { return entry.data(); });
   std::vector<char*> room(confined_size(pointers.data(), lib));
   std::vector<std::string> result;
-  for (char** entry = confine(pointers.data(), lib, 123456, room); *entry != nullptr; ++entry) result.emplace_back(*entry);
+  for (char** entry = confine(pointers.data(), lib, 123456, room); *entry != nullptr; ++entry)
+    result.emplace_back(*entry);
   return result;
 }
 
 TEST(Environment, KeepsTheProgramsEntriesAndDropsOtherSlices) {
-  const std::vector<std::string> expected{"LD_PRELOAD=a.so:b.so:/s/slice.2/lib/libgpuslice.so", "LD_LIBRARY_PATH=/s/slice.2/lib:/x::/y",
-                                          "OPENCL_LAYERS=/s/slice.2/lib/libgpuslice-opencl.so", "GPUSLICE_HOLD_FD=123456", "A=b"};
-  EXPECT_EQ(confined({"A=b", "LD_PRELOAD=a.so /s/slice.1/lib/libgpuslice.so:b.so", "LD_LIBRARY_PATH=/x::/s/slice.1/lib:/y", "GPUSLICE_HOLD_FD=3"},
+  const std::vector<std::string> expected{
+      "LD_PRELOAD=a.so:b.so:/s/slice.2/lib/libgpuslice.so", "LD_LIBRARY_PATH=/s/slice.2/lib:/x::/y",
+      "OPENCL_LAYERS=/s/slice.2/lib/libgpuslice-opencl.so", "GPUSLICE_HOLD_FD=123456", "A=b"};
+  EXPECT_EQ(confined({"A=b", "LD_PRELOAD=a.so /s/slice.1/lib/libgpuslice.so:b.so",
+                      "LD_LIBRARY_PATH=/x::/s/slice.1/lib:/y", "GPUSLICE_HOLD_FD=3"},
                      "/s/slice.2/lib"),
             expected);
 }
 
 RC_GTEST_PROP(Environment, ConfiningTwiceChangesNothing, ()) {
   const auto list = rc::gen::container<std::string>(rc::gen::elementOf(std::string("ab/: ")));
-  const auto once = confined({"LD_PRELOAD=x" + *list, "LD_LIBRARY_PATH=x" + *list, "OPENCL_LAYERS=x" + *list}, "/s/slice.1/lib");
+  const auto once =
+      confined({"LD_PRELOAD=x" + *list, "LD_LIBRARY_PATH=x" + *list, "OPENCL_LAYERS=x" + *list}, "/s/slice.1/lib");
   RC_ASSERT(confined(once, "/s/slice.1/lib") == once);
 }
 

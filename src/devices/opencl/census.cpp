@@ -37,6 +37,8 @@ T value_of(const cl_icd_dispatch& cl, cl_device_id device, cl_device_info parame
 std::vector<OpenClDevice> opencl_census(const cl_icd_dispatch& cl) {
   std::vector<OpenClDevice> found;
   for (cl_platform_id platform : list<cl_platform_id>(cl.clGetPlatformIDs)) {
+    const auto on_platform = [&](const OpenClDevice& other) { return other.platform == platform; };
+    if (std::any_of(found.begin(), found.end(), on_platform)) continue;  // installed twice
     const std::string platform_name = text_of(cl.clGetPlatformInfo, platform, CL_PLATFORM_NAME);
     const auto taken = [&](const Uuid& uuid) {
       return std::any_of(found.begin(), found.end(), [&](const OpenClDevice& other) {
