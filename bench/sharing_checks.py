@@ -71,12 +71,13 @@ def packing(rig: Rig) -> Json:
 def latency(rig: Rig) -> Json:
     """A high-priority server beside three low-priority jobs that would each fill the GPU."""
     alone = rig.share([("serve", {})], None, settle=0.1)[0].latency_ms(0.99)
+    low: dict[str, object] = {"priority": "low"}
     rows: Json = {"alone_p99_ms": round(alone, 3)}
     for side, gpuslice in rig.sides().items():
         for job in BATCH_JOBS:
             jobs: list[tuple[str, dict[str, object]]] = [
                 ("serve", {"priority": "high"}),
-                *[(job, {"priority": "low"})] * 3,
+                *((job, low) for _ in range(3)),
             ]
             server, *batch = rig.share(jobs, gpuslice, rig.seconds * (2.5 if gpuslice else 0.75))
             rows[f"{side} {job}"] = {

@@ -9,7 +9,8 @@ from harness import ROOT
 
 pytestmark = [pytest.mark.test_driver_only, pytest.mark.plain_build_only]
 
-CUDA = r"cu\w*(?:Alloc|Create|Launch|Load|Import|Instantiate|Upload|Memcpy|Cpy|Memset|Prefetch|Decompress|Begin\w*apture)\w*"
+CUDA_VERBS = r"Alloc|Create|Launch|Load|Import|Instantiate|Upload|Memcpy|Cpy|Memset|Prefetch|Decompress|Begin\w*apture"
+CUDA = rf"cu\w*(?:{CUDA_VERBS})\w*"
 OPENCL = r"cl(?:Create|Enqueue|Import|Command[A-Z]|\w*Alloc)\w*"
 
 

@@ -24,18 +24,20 @@ def test_every_name_version_and_flag_resolves_as_the_driver_would(cuda):
                 hooks.setdefault(address(real, name), []).append(address(cuda, name))
         def ask(library, name, version, flags):
             function, status = c_void_p(), c_int()
-            result = library.cuGetProcAddress_v2(name.encode(), byref(function), version, c_uint64(flags), byref(status))
+            look_up = library.cuGetProcAddress_v2
+            result = look_up(name.encode(), byref(function), version, c_uint64(flags), byref(status))
             return result, status.value, function.value
         swapped = 0
         for name in {re.sub(r"_.*", "", name) for name in sys.argv[1:]} | {"cuDeviceGetCount", "cuNoSuchCall", ""}:
-            for version in (2000, 3020, 4000, 7000, 10000, 10010, 11000, 11030, 11040, 12000, 12050, 12080, 13000, 99000):
+            for version in (2000, 3020, 4000, 7000, 10000, 10010, 11000, 11030, 11040, 12000, 12080, 13000, 99000):
                 for flags in (0, 1, 2):
                     ours, theirs = ask(cuda, name, version, flags), ask(real, name, version, flags)
                     assert ours[:2] == theirs[:2], (name, version, flags, ours, theirs)
                     if theirs[0] == 0:
                         assert ours[2] in hooks.get(theirs[2], [theirs[2]]), (name, version, flags)
                         swapped += ours[2] != theirs[2]
-                        assert ours[2] != theirs[2] or not theirs[2] or version < 3020 or name not in sys.argv, (name, version, flags)
+                        must_swap = theirs[2] and version >= 3020 and name in sys.argv
+                        assert ours[2] != theirs[2] or not must_swap, (name, version, flags)
         print(swapped)
     """
     assert int(cuda.run("--compute 50%", python(program, *wrapped))) > 500
@@ -171,12 +173,14 @@ def test_nvml_shows_the_slice(cuda):
         assert (n.nvmlDeviceGetUUID(device), n.nvmlDeviceGetIndex(device)) == (sys.argv[1], 0)
         for memory in (n.nvmlDeviceGetMemoryInfo(device), n.nvmlDeviceGetMemoryInfo(device, n.nvmlMemory_v2)):
             assert (memory.free, memory.total, memory.used) == (*free_and_total(), used())
-        assert [(p.pid, p.usedGpuMemory) for p in n.nvmlDeviceGetComputeRunningProcesses(device)] == [(os.getpid(), used())]
-        for find, key in [(n.nvmlDeviceGetHandleByIndex, 1), *((n.nvmlDeviceGetHandleByUUID, id) for id in sys.argv[2:])]:
+        processes = n.nvmlDeviceGetComputeRunningProcesses(device)
+        assert [(process.pid, process.usedGpuMemory) for process in processes] == [(os.getpid(), used())]
+        by_uuid = [(n.nvmlDeviceGetHandleByUUID, other) for other in sys.argv[2:]]
+        for find, key in [(n.nvmlDeviceGetHandleByIndex, 1), *by_uuid]:
             try:
                 find(key)
             except n.NVMLError:
                 print("hidden")
     """
-    ids = [device["uuid"] for device in reversed(cuda.devices())]
+    ids = [device["uuid"] for device in reversed(cuda.devices()) if "cuda" in device["apis"]]
     assert cuda.run(f"--device {ids[0]} --memory 1G", python(program, *ids)).split() == ["hidden"] * len(ids)

@@ -126,7 +126,8 @@ def test_of_two_who_ask_at_once_exactly_one_wins(cuda):
     coordinator = """
         import subprocess, sys, time
         from subprocess import PIPE
-        rivals = [subprocess.Popen([sys.executable, "-uc", sys.argv[1]], stdin=PIPE, stdout=PIPE, text=True, bufsize=1) for _ in "ab"]
+        command = [sys.executable, "-uc", sys.argv[1]]
+        rivals = [subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True, bufsize=1) for _ in "ab"]
         def everyone(line):
             for rival in rivals:
                 print(line, file=rival.stdin)

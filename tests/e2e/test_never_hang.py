@@ -197,7 +197,15 @@ def test_a_kernel_that_waits_for_a_slice_that_it_holds_back(cuda, advantage):
 def test_a_kernel_that_runs_for_seconds_does_not_stop_a_neighbour(cuda):
     other = cuda.start("--device 0", python(TICKER))
     other.line()
-    program = "import time; from gpu import *; use(); k = Kernels(); print(time.monotonic()); k.spin(2); cuda.cuCtxSynchronize()"
+    program = """
+        import time
+        from gpu import *
+        use()
+        kernels = Kernels()
+        print(time.monotonic())
+        kernels.spin(2)
+        must(cuda.cuCtxSynchronize())
+    """
     began = float(cuda.run("--device 0", python(program)))
     ticks = [next_tick(other, began)]
     while ticks[-1] < began + 2:

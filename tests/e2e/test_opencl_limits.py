@@ -16,27 +16,28 @@ CREATORS = """
     rgba8 = (c_uint * 2)(0x10B5, 0x10D2)
     flat = (c_size_t * 9)(0x10F1, 4096, 4096)
     sizes = lambda *values: map(c_size_t, values)
-    release = cl.clReleaseMemObject
-    def pointer(function, *arguments):
+    def memory_object(function, *arguments):
+        return lambda: attempt(function, context, *arguments, None), cl.clReleaseMemObject
+    def pointer(function, free, *arguments):
         function.restype = c_void_p
-        made = function(context, *arguments)
-        return c_void_p(made) if made else ALLOCATION_FAILURE
-    def free_later(block):
+        take = lambda: c_void_p(made) if (made := function(context, *arguments)) else ALLOCATION_FAILURE
+        return take, lambda block: free(context, block)
+    def free_later(_, block):
         must(cl.clEnqueueSVMFree(work.queue, 1, byref(block), None, None, 0, None, None))
         work.finish()
     named = lambda call: extension(work.device, call)
     ways = {
-        "buffer": (lambda: work.buffer(64 * MIB), release),
-        "buffer-properties": (lambda: attempt(cl.clCreateBufferWithProperties, context, None, READ_WRITE, size, None), release),
-        "image": (lambda: attempt(cl.clCreateImage, context, READ_WRITE, rgba8, flat, None), release),
-        "image-properties": (lambda: attempt(cl.clCreateImageWithProperties, context, None, READ_WRITE, rgba8, flat, None), release),
-        "image-2d": (lambda: attempt(cl.clCreateImage2D, context, READ_WRITE, rgba8, *sizes(4096, 4096, 0), None), release),
-        "image-3d": (lambda: attempt(cl.clCreateImage3D, context, READ_WRITE, rgba8, *sizes(256, 256, 256, 0, 0), None), release),
-        "svm": (lambda: pointer(cl.clSVMAlloc, READ_WRITE, size, 0), lambda block: cl.clSVMFree(context, block)),
-        "svm-queued-free": (lambda: pointer(cl.clSVMAlloc, READ_WRITE, size, 0), free_later),
-        "intel-buffer": (lambda: attempt(named("clCreateBufferWithPropertiesINTEL"), context, None, READ_WRITE, size, None), release),
-        "intel-usm": (lambda: attempt(named("clDeviceMemAllocINTEL"), context, work.device, None, size, 0), lambda block: named("clMemFreeINTEL")(context, block)),
-        "arm-svm": (lambda: pointer(named("clSVMAllocARM"), READ_WRITE, size, 0), lambda block: named("clSVMFreeARM")(context, block)),
+        "buffer": memory_object(cl.clCreateBuffer, READ_WRITE, size),
+        "buffer-properties": memory_object(cl.clCreateBufferWithProperties, None, READ_WRITE, size),
+        "image": memory_object(cl.clCreateImage, READ_WRITE, rgba8, flat),
+        "image-properties": memory_object(cl.clCreateImageWithProperties, None, READ_WRITE, rgba8, flat),
+        "image-2d": memory_object(cl.clCreateImage2D, READ_WRITE, rgba8, *sizes(4096, 4096, 0)),
+        "image-3d": memory_object(cl.clCreateImage3D, READ_WRITE, rgba8, *sizes(256, 256, 256, 0, 0)),
+        "svm": pointer(cl.clSVMAlloc, cl.clSVMFree, READ_WRITE, size, 0),
+        "svm-queued-free": pointer(cl.clSVMAlloc, free_later, READ_WRITE, size, 0),
+        "intel-buffer": memory_object(named("clCreateBufferWithPropertiesINTEL"), None, READ_WRITE, size),
+        "intel-usm": pointer(named("clDeviceMemAllocINTEL"), named("clMemFreeINTEL"), work.device, None, size, 0, None),
+        "arm-svm": pointer(named("clSVMAllocARM"), named("clSVMFreeARM"), READ_WRITE, size, 0),
     }
 """
 
@@ -118,7 +119,8 @@ def test_views_of_a_buffer_cost_nothing_and_keep_it_charged(opencl):
         whole = work.buffer(64 * MIB)
         part = make(cl.clCreateSubBuffer, whole, READ_WRITE, 0x1220, (c_size_t * 2)(0, 48 * MIB))
         description = (c_size_t * 9)(0x10F6, 4096, 0, 0, 0, 0, 0, 0, whole.value)
-        must(cl.clReleaseMemObject(make(cl.clCreateImage, work.context, READ_WRITE, (c_uint * 2)(0x10B5, 0x10D2), description, None)))
+        image = make(cl.clCreateImage, work.context, READ_WRITE, (c_uint * 2)(0x10B5, 0x10D2), description, None)
+        must(cl.clReleaseMemObject(image))
         must(cl.clReleaseMemObject(whole))
         assert work.buffer(64 * MIB) == ALLOCATION_FAILURE
         must(cl.clReleaseMemObject(part))
@@ -129,7 +131,11 @@ def test_views_of_a_buffer_cost_nothing_and_keep_it_charged(opencl):
 
 @pocl
 def test_a_contexts_memory_is_charged_to_each_of_its_devices(opencl):
-    program = "from cl import *; make(cl.clCreateBuffer, context_on(*devices()), READ_WRITE, c_size_t(MIB), None); print(); input()"
+    program = """
+        from cl import *
+        print(make(cl.clCreateBuffer, context_on(*devices()), READ_WRITE, c_size_t(MIB), None))
+        input()
+    """
     opencl.start("--name a --device 1 --device 2 --memory 1G", python(program)).line()
     assert [device["memory_used_bytes"] for device in opencl.slices()["a"]["devices"]] == [MIB, MIB]
 
@@ -158,7 +164,8 @@ LOAD = """
         for event in events:
             work.launch(40_000, event=byref(event))
         work.finish()
-        ran = sum(info(cl.clGetEventProfilingInfo, event, 0x1283) - info(cl.clGetEventProfilingInfo, event, 0x1282) for event in events)
+        stamp = lambda event, which: info(cl.clGetEventProfilingInfo, event, which)
+        ran = sum(stamp(event, 0x1283) - stamp(event, 0x1282) for event in events)
         ended = time.monotonic()
         spent += ran / 1e9 * max(0, min(ended, end) - max(began, start)) / (ended - began)
     print(100 * spent / (end - start))

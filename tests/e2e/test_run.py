@@ -161,7 +161,7 @@ def test_waiting_is_first_come_first_served(cuda):
 
 
 def test_a_slice_lasts_as_long_as_any_of_its_processes_and_no_longer(cuda):
-    program = "import os, subprocess; print(subprocess.Popen(['sleep', '100'], start_new_session=True, stdout=-3, stderr=-3).pid)"
+    program = "from subprocess import *; print(Popen(['sleep', '100'], stdout=DEVNULL, stderr=DEVNULL).pid)"
     orphan = int(cuda.run("--name a --memory 100%", python(program)))
     try:
         eventually(lambda: cuda.slices()["a"]["processes"] == [orphan])
