@@ -51,7 +51,7 @@ function(add_stand_in target file real)
 endfunction()
 
 add_guest(gpuslice_preload libgpuslice.so
-  guest/nvidia/memory_gate.cpp guest/nvidia/rm_objects.cpp guest/preload/device_pacer.cpp
+  guest/nvidia/memory_gate.cpp guest/nvidia/rm_objects.cpp guest/preload/brake.cpp guest/preload/device_pacer.cpp
   guest/preload/dlopen_hook.cpp guest/preload/exec_hooks.cpp guest/preload/home.cpp
   guest/preload/library_choice.cpp guest/preload/monitor.cpp guest/preload/tenant.cpp)
 set_source_files_properties(guest/preload/dlopen_hook.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")

@@ -42,18 +42,19 @@ File Board::open_file(const std::string& state_dir, const Uuid& device) {
   return File::open(path, O_RDWR);
 }
 
-Board::Board(std::string state_dir, const Uuid& device) : state_dir_(std::move(state_dir)), device_(device) {
+Board::Board(std::string state_dir, const Uuid& device, Role role)
+    : state_dir_(std::move(state_dir)), device_(device), role_(role) {
   take_seat();
 }
 
 void Board::take_seat() {
   File file = open_file(state_dir_, device_);
   for (size_t number = 0; number < kMaxSeats; ++number) {
-    if (!file.lock_byte(static_cast<off_t>(number), F_WRLCK)) continue;
+    if (role_ == Role::kTenant && !file.lock_byte(static_cast<off_t>(number), F_WRLCK)) continue;
     bell_ = Mapping(file, sizeof image_.bell, PROT_READ);
     bell_.keep_from_children();
     file_ = std::move(file);
-    own_ = number;
+    own_ = role_ == Role::kTenant ? number : kMaxSeats;
     return;
   }
   throw Error("{} processes already use this device, which is the most that can take turns", kMaxSeats);

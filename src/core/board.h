@@ -21,8 +21,9 @@ class Board {
   /// The file of this format for a device, made if it is missing.
   static File open_file(const std::string& state_dir, const Uuid& device);
 
-  /// Takes a free seat.
-  Board(std::string state_dir, const Uuid& device);
+  /// A tenant takes a free seat. An observer only reads.
+  enum class Role { kTenant, kObserver };
+  Board(std::string state_dir, const Uuid& device, Role role = Role::kTenant);
 
   /// Everyone else's seats, valid until the next call.
   std::span<const Seat> read() noexcept;
@@ -57,6 +58,7 @@ class Board {
 
   std::string state_dir_;
   Uuid device_;
+  Role role_;
   File file_;
   Mapping bell_;
   size_t own_ = 0;

@@ -21,6 +21,11 @@ bool contends(const Seat& slice) {
   return slice.is(Seat::kSaturated) && (slice.is(Seat::kUnsure) || slice.density >= Demand::kDense * 100);
 }
 
+bool outranks(Time now, const Seat& process, Priority priority) {
+  return process.priority > priority && within(now, process.heartbeat, kSeatLifetime) &&
+         process.is(Seat::kActive | Seat::kWaiting);
+}
+
 double load(const Seat& seat) { return std::max(0.05, seat.density / 100.0); }
 
 void merge(Seat& slice, const Seat& process) {
@@ -46,7 +51,8 @@ void Company::gather(Time now, const Seat& self, std::span<const Seat> others) {
   size_t count = 0;
   for (const Seat& seat : others.first(std::min(others.size(), rivals_.size()))) {
     const bool live = within(now, seat.heartbeat, kSeatLifetime);
-    if (live && seat.is(Seat::kBusy)) others_load += load(seat);
+    // A lower slice stops when we start, sooner than its seat can say.
+    if (live && seat.is(Seat::kBusy) && seat.priority >= self.priority) others_load += load(seat);
     if (live && seat.is(Seat::kWaiting)) ++waiting.at(static_cast<size_t>(seat.priority));
     if (seat.slice == self.slice) {
       if (live && siblings.slice != 0) merge(siblings, seat);
@@ -54,7 +60,7 @@ void Company::gather(Time now, const Seat& self, std::span<const Seat> others) {
     } else if (seat.priority > self.priority) {
       higher_near |= within(now, seat.last_active, kHigherMemory);
       higher_pauses |= live && seat.is(Seat::kPauses);
-      if (live && seat.is(Seat::kActive | Seat::kWaiting)) top = std::max(top, seat.priority);
+      if (outranks(now, seat, self.priority)) top = std::max(top, seat.priority);
     } else if (seat.priority < self.priority) {
       lower_near |= live || within(now, seat.last_active, kOtherMemory);
     } else {

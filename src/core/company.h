@@ -17,6 +17,9 @@ constexpr Duration kSeatLifetime = 50ms;
 /// Whether a slice could all but fill the device alone. Only such slices take turns, or make others wait.
 bool contends(const Seat& slice);
 
+/// Whether a process of a higher priority than `priority` wants the device now.
+bool outranks(Time now, const Seat& process, Priority priority);
+
 class Company {
  public:
   void gather(Time now, const Seat& self, std::span<const Seat> others);
@@ -36,7 +39,7 @@ class Company {
   bool lower_near = false;
   /// Processes below the highest priority that wants the device, and that want it too; at least one.
   int floor_sharers = 1;
-  /// The densities of the other processes that are busy, as a sum of fractions.
+  /// The densities of the other busy processes that are not below us, as a sum of fractions.
   double others_load = 0;
 
  private:

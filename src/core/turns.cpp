@@ -68,7 +68,10 @@ Turns::Plan Turns::decide(Time now, std::span<const Seat> others, const Inputs& 
   const bool expects_company = inputs.weight != kDefaultWeight || inputs.priority == Priority::kLow;
   if (company_.rival_near || expects_company) plan.horizon = std::min(plan.horizon, kLooseHorizon);
   if (inputs.cap_room < kForever) plan.horizon = std::min({plan.horizon, kLooseHorizon, kHorizon + inputs.cap_room});
-  if (company_.higher_near) plan.horizon = std::min(plan.horizon, kOutrankedHorizon);
+  if (company_.higher_near) {
+    if (!company_.outranked && !inputs.over_cap) plan.braked_horizon = std::min(plan.horizon, kBrakedHorizon);
+    plan.horizon = std::min(plan.horizon, kOutrankedHorizon);
+  }
   if (company_.outranked) {
     plan.horizon = floor_horizon(now, inputs.wants);
   } else {
@@ -104,11 +107,12 @@ void Turns::launched(Time now, Duration cost) {
   *floor_at_ += scale(cost, company_.floor_sharers / kFloor);
 }
 
-bool Turns::frees_others(const Seat& before) const {
+bool Turns::concerns_others(const Seat& before) const {
   uint8_t matters = Seat::kTurn | Seat::kSaturated | Seat::kUnsure;
   if (company_.lower_near) matters |= Seat::kActive;
   if (!seat_.is(Seat::kTurn)) matters |= Seat::kWaiting;
-  return (before.flags & ~seat_.flags & matters) != 0;
+  const bool claims = company_.lower_near && seat_.is(Seat::kActive) && !before.is(Seat::kActive);
+  return claims || (before.flags & ~seat_.flags & matters) != 0;
 }
 
 void Turns::refresh_seat(Time now, const Inputs& inputs) {

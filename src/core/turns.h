@@ -23,6 +23,7 @@ class Turns {
   static constexpr Duration kHorizon = 8ms;
   static constexpr Duration kBorrowedHorizon = 1ms;
   static constexpr Duration kOutrankedHorizon = 200us;
+  static constexpr Duration kBrakedHorizon = 3ms;
   /// What outranked slices keep between them.
   static constexpr double kFloor = 0.05;
   /// Whatever the others claim, a launch waits for them no longer than this.
@@ -43,6 +44,8 @@ class Turns {
   struct Plan {
     /// A queue may take a launch while it has less than this in flight. Zero holds all work.
     Duration horizon = kForever;
+    /// If greater, what a queue may have in flight instead, provided that a brake can stop it.
+    Duration braked_horizon{};
     /// Every launch must be reported, even if none is held.
     bool gated = false;
     /// How long launches may rely on this plan.
@@ -76,8 +79,8 @@ class Turns {
   [[nodiscard]] bool outranked() const { return company_.outranked; }
   /// The part of the device's time that this process gets while it is busy.
   [[nodiscard]] double share() const { return load(seat_) / (load(seat_) + company_.others_load); }
-  /// Whether others who wait should look again, now that the seat is no longer as `before`.
-  [[nodiscard]] bool frees_others(const Seat& before) const;
+  /// Whether others should look again, now that the seat is no longer as `before`.
+  [[nodiscard]] bool concerns_others(const Seat& before) const;
 
  private:
   void refresh_seat(Time now, const Inputs& inputs);

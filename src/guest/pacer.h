@@ -20,6 +20,8 @@ class Queue {
   /// Puts marker `slot` behind all work so far. Called only by a thread that launches on the queue.
   virtual bool mark(size_t slot) noexcept = 0;
   virtual bool passed(size_t slot) noexcept = 0;
+  /// Makes later work wait while a word in host memory is zero, if the API can. Called like `mark`.
+  virtual bool wait_for(uint32_t* /*word*/) noexcept { return false; }
 
   /// Launched on since the last sample.
   std::atomic<bool> touched{false};
@@ -29,6 +31,10 @@ class Queue {
   // The pacer's, under its lock.
   bool attached = false;
   State last_state = State::kIdle;
+  bool can_brake = false;
+  /// The work launched since the last `wait_for`.
+  Duration unbraked{};
+  Time polled_at;
   Time progress_at;
   Backlog backlog;
 

@@ -60,7 +60,7 @@ def platform_of(device):
 
 def extension(device, call):
     cl.clGetExtensionFunctionAddressForPlatform.restype = c_void_p
-    return ctypes.CFUNCTYPE(c_int)(cl.clGetExtensionFunctionAddressForPlatform(platform_of(device), call.encode()))
+    return ctypes.CFUNCTYPE(c_int)(cl.clGetExtensionFunctionAddressForPlatform(platform_of(device), call.encode()) or 0)
 
 
 def context_on(*chosen):

@@ -65,7 +65,8 @@ void Engine::advance() {
 
 void Engine::announce(Clock::time_point now) {
   for (size_t gpu = 0; gpu < shared_->busy_at.size(); ++gpu) {
-    const bool busy = std::any_of(busy_.begin(), busy_.end(), [&](const auto& lane) { return lane->gpu == gpu; });
+    const bool busy = std::any_of(busy_.begin(), busy_.end(),
+                                  [&](const auto& lane) { return lane->gpu == gpu && !lane->work.front().yields; });
     shared_->busy_at[gpu][number_] = busy ? now : Clock::time_point{};
   }
 }

@@ -21,6 +21,8 @@ struct Work {
   /// It does not end until this is true.
   std::function<bool()> ready;
   std::function<void()> finish;
+  /// It leaves the GPU to others while it waits.
+  bool yields = false;
 };
 
 struct Lane {

@@ -167,6 +167,11 @@ API cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
   return submit(stream, {.ready = [reached] { return *reached; }});
 }
 
+API cuStreamWaitValue32_v2(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned) {
+  return submit(stream,
+                {.ready = [=] { return *reinterpret_cast<std::atomic<uint32_t>*>(address) == value; }, .yields = true});
+}
+
 API cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
   std::swap(*mode, capture_mode);
   return CUDA_SUCCESS;

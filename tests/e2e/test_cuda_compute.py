@@ -183,3 +183,29 @@ def test_set_changes_weights_and_priorities_of_running_slices(cuda):
     assert next_second() == pytest.approx([80, 20], abs=8)
     cuda.gpuslice("set", "a", "--priority", "LOW")
     assert next_second() == pytest.approx([4, 95], abs=8)
+
+
+def test_a_lower_slices_queued_work_stops_for_a_higher_one(cuda):
+    program = """
+        import os, statistics, sys, time
+        from gpu import *
+        use()
+        kernels = Kernels(os.open(sys.argv[1], os.O_RDWR))
+        print()
+        while sys.argv[2] == "low":
+            kernels.spin(100e-6)
+        overlaps = []
+        for _ in range(30):
+            time.sleep(0.02)
+            before = kernels.words[0]
+            kernels.spin(0.008, word=1)
+            must(cuda.cuCtxSynchronize())
+            overlaps.append(kernels.words[0] - before)
+        print(statistics.median(overlaps), kernels.words[0])
+    """
+    words = cuda.home / "words"
+    words.write_bytes(bytes(4096))
+    cuda.start("--device 0 --priority low", python(program, words, "low")).line()
+    during, in_all = map(float, cuda.run("--device 0", python(program, words, "high")).split())
+    assert during < 10  # of about 30 that it has queued
+    assert in_all > 3000

@@ -14,6 +14,8 @@ namespace {
 constexpr Duration kExtraRest = 20ms;
 constexpr Duration kShortestPause = 30us;
 constexpr Duration kLongestPause = 1ms;
+/// Closer waits cost more of the device's time; further ones delay a higher slice for longer.
+constexpr Duration kBrakeSpacing = 125us;
 constexpr Duration kExitPatience = 1s;
 
 }  // namespace
@@ -21,6 +23,8 @@ constexpr Duration kExitPatience = 1s;
 DevicePacer::DevicePacer(const std::string& state_dir, const Uuid& uuid, std::span<const Level> levels, size_t device)
     : levels_(levels),
       device_(device),
+      state_dir_(state_dir),
+      uuid_(uuid),
       board_(state_dir, uuid),
       turns_(levels.back().record().id, levels.back().meter(device).virtual_time()),
       jitter_(static_cast<uint32_t>(Clock::now().time_since_epoch().count())),
@@ -53,6 +57,7 @@ bool DevicePacer::attach(Queue& queue) noexcept {
     queues_.push_back(&queue);
     queue.last_state = Queue::State::kIdle;
     queue.backlog = {};
+    queue.can_brake = true;
     return queue.attached = true;
   });
 }
@@ -68,7 +73,8 @@ void DevicePacer::admit(Queue& queue) noexcept {
   if (stopped_) return;
   std::unique_lock lock(mutex_);
   const Time arrived = Clock::now();
-  if (arrived - planned_at_ < plan_.valid_for && turns_.seat().is(Seat::kActive) && has_room(queue)) return;
+  if (arrived - planned_at_ < plan_.valid_for && turns_.seat().is(Seat::kActive) && has_room(queue))
+    return let_through(queue, arrived);
 
   for (Time now = arrived; !stopped_ && queue.attached;) {
     wanted_at_ = now;
@@ -76,12 +82,9 @@ void DevicePacer::admit(Queue& queue) noexcept {
     if (plan_.horizon > Duration{} && !has_room(queue)) {
       poll(queue, now);
       // Without a marker, the end of the newest batch could not be seen.
-      if (!has_room(queue)) mark_if_due(queue, now, queue.backlog.closed() == 0 ? Duration{} : plan_.horizon);
+      if (!has_room(queue)) mark_if_due(queue, now, queue.backlog.closed() == 0 ? Duration{} : horizon(queue));
     }
-    if (has_room(queue)) {
-      queue.touched = true;  // so that a sample before the launch does not see a pause
-      return;
-    }
+    if (has_room(queue)) return let_through(queue, now);
     if (patience_.lets_through(now - arrived, stall(now))) {
       if (patience_.exhausted()) {
         stall_notice_.once(
@@ -116,8 +119,10 @@ void DevicePacer::record(Queue& queue, WorkKey key) noexcept {
       queue.unseen.store(true, std::memory_order_relaxed);
       turns_.launched(now, {});
     } else {
-      turns_.launched(now, queue.backlog.add(now, key, costs_));
-      mark_if_due(queue, now, plan_.horizon);
+      const Duration cost = queue.backlog.add(now, key, costs_);
+      turns_.launched(now, cost);
+      queue.unbraked += cost;
+      mark_if_due(queue, now, horizon(queue));
     }
     launched_at_ = now;
     launched_on_cpu_ = sched_getcpu();
@@ -147,7 +152,7 @@ void DevicePacer::replan(Time now, bool wants) {
     board_checked_at_ = now;
     board_.follow_file();
   }
-  board_.write(seat, plan_.gated && turns_.frees_others(published_));
+  board_.write(seat, plan_.gated && turns_.concerns_others(published_));
   published_ = seat;
   if (plan_.gated) {
     for (const Level& level : levels_) level.meter(device_).note_gated(now);
@@ -178,7 +183,9 @@ void DevicePacer::poll(Queue& queue, Time now) {
   Backlog& backlog = queue.backlog;
   size_t finished = 0;
   while (finished < backlog.closed() && queue.passed(backlog.slot(finished))) ++finished;
-  if (turns_.outranked() || queue.last_state == Queue::State::kParked) backlog.note_disturbed();
+  const bool braked = brake_ && (brake_->shut() || brake_->last_shut() > queue.polled_at);
+  queue.polled_at = now;
+  if (braked || turns_.outranked() || queue.last_state == Queue::State::kParked) backlog.note_disturbed();
   backlog.advance(now, finished, queue.last_state == Queue::State::kParked ? 0 : turns_.share(), costs_);
   if (finished != 0) queue.progress_at = now;
 }
@@ -189,12 +196,27 @@ void DevicePacer::mark_if_due(Queue& queue, Time now, Duration horizon) {
   if (backlog.should_close(horizon) && queue.mark(backlog.open_slot())) backlog.close();
 }
 
+void DevicePacer::let_through(Queue& queue, Time now) {
+  queue.touched = true;  // so that a sample before the launch does not see a pause
+  if (horizon(queue) == plan_.horizon || queue.unbraked < kBrakeSpacing) return;
+  queue.unbraked = {};
+  queue.can_brake = guarded(false, [&] {
+    if (!brake_) brake_.emplace(state_dir_, uuid_, levels_.back().record());
+    brake_->arm(now);
+    return queue.wait_for(brake_->word());
+  });
+}
+
+Duration DevicePacer::horizon(const Queue& queue) const {
+  return queue.can_brake ? std::max(plan_.horizon, plan_.braked_horizon) : plan_.horizon;
+}
+
 bool DevicePacer::has_room(const Queue& queue) const {
   if (plan_.horizon == Duration{}) return false;
   if (plan_.horizon == kForever || queue.last_state == Queue::State::kParked) return true;
   if (queue.unseen.load(std::memory_order_relaxed)) return false;
   const Duration remaining = queue.backlog.remaining();
-  return remaining < plan_.horizon && (remaining < Turns::kHorizon || !queue.backlog.guessing());
+  return remaining < horizon(queue) && (remaining < Turns::kHorizon || !queue.backlog.guessing());
 }
 
 Duration DevicePacer::stall(Time now) const {
@@ -209,7 +231,7 @@ Duration DevicePacer::pause(const Queue& queue, Time now, Duration held) const {
   if (resume_at_) return std::clamp(*resume_at_ - now, kShortestPause, kHeartbeat);
   if (plan_.horizon == Duration{}) return plan_.retry_after;
   if (queue.backlog.guessing()) return std::min(kLongestPause, 2 * kShortestPause + held / 2);
-  return std::clamp(queue.backlog.remaining() - plan_.horizon / 2, kShortestPause, kLongestPause);
+  return std::clamp(queue.backlog.remaining() - horizon(queue) / 2, kShortestPause, kLongestPause);
 }
 
 }  // namespace gpuslice::guest

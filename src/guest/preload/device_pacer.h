@@ -10,13 +10,13 @@
 #include "core/turns.h"
 #include "guest/boundary.h"
 #include "guest/pacer.h"
+#include "guest/preload/brake.h"
 #include "guest/preload/level.h"
 
 namespace gpuslice::guest {
 
 /// Runs the policy for one process on one device. A monitor thread samples the queues and charges the
-/// time; launching threads wait here while the policy holds them. Nothing is ever put into a queue
-/// that could stop it, so work that was let through always finishes, whatever becomes of us.
+/// time; launching threads wait here while the policy holds them.
 class DevicePacer final : public Pacer {
  public:
   DevicePacer(const std::string& state_dir, const Uuid& uuid, std::span<const Level> levels, size_t device);
@@ -41,6 +41,8 @@ class DevicePacer final : public Pacer {
   bool over_cap(Time now);
   void poll(Queue& queue, Time now);
   void mark_if_due(Queue& queue, Time now, Duration horizon);
+  void let_through(Queue& queue, Time now);
+  [[nodiscard]] Duration horizon(const Queue& queue) const;
   [[nodiscard]] bool has_room(const Queue& queue) const;
   [[nodiscard]] Duration stall(Time now) const;
   [[nodiscard]] Duration pause(const Queue& queue, Time now, Duration held) const;
@@ -53,6 +55,8 @@ class DevicePacer final : public Pacer {
 
   const std::span<const Level> levels_;
   const size_t device_;
+  const std::string state_dir_;
+  const Uuid uuid_;
   std::atomic<bool> stopped_{false};
   /// The monitor sleeps on this.
   std::atomic<uint32_t> wakes_{0};
@@ -61,6 +65,8 @@ class DevicePacer final : public Pacer {
   std::vector<Queue*> queues_;
   Board board_;
   Turns turns_;
+  /// Made when a higher slice first appears.
+  std::optional<Brake> brake_;
   CostTable costs_;
   Patience patience_;
   Notice stall_notice_;

@@ -1,12 +1,11 @@
 // The monitor thread's side of DevicePacer. It alone charges time: its samples fall at random
 // moments, while a launching thread's would always find the queue at the same point of its cycle.
-#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
-#include <csignal>
 
 #include "guest/preload/device_pacer.h"
+#include "guest/preload/thread.h"
 
 namespace gpuslice::guest {
 namespace {
@@ -18,24 +17,7 @@ constexpr Duration kDisplacement = 45us;
 
 }  // namespace
 
-void DevicePacer::start() {
-  // The thread inherits a full mask, so that it never takes one of the program's signals.
-  sigset_t all;
-  sigset_t old;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &old);
-  pthread_t thread{};
-  const auto body = [](void* self) -> void* {
-    pthread_setname_np(pthread_self(), "gpuslice");
-    static_cast<DevicePacer*>(self)->monitor();
-    return nullptr;
-  };
-  const int failure = pthread_create(&thread, nullptr, body, this);
-  pthread_sigmask(SIG_SETMASK, &old, nullptr);
-  errno = failure;
-  if (failure != 0) throw system_error("start", "the thread that measures device time");
-  pthread_detach(thread);
-}
+void DevicePacer::start() { start_thread<&DevicePacer::monitor>(*this); }
 
 void DevicePacer::monitor() {
   std::unique_lock lock(mutex_);
@@ -62,6 +44,11 @@ void DevicePacer::sample() {
   const Time now = Clock::now();
   // Short of CPUs, we wake in a launching thread's place, and short kernels end before we can look.
   sample.busy |= began - launched_at_ < kDisplacement && sched_getcpu() == launched_on_cpu_;
+
+  if (sample.busy && brake_ && brake_->shut()) {  // it has work, but not the device
+    sample.busy = false;
+    sample.launched = true;
+  }
 
   // A longer gap means that the process was stopped, and its work ended long ago.
   const Duration gap = std::min(began - sampled_at_, kSeatLifetime);

@@ -27,9 +27,12 @@ struct Driver {
   GPUSLICE_CALL(cuEventDestroy_v2);
   GPUSLICE_CALL(cuEventQuery);
   GPUSLICE_CALL(cuEventRecord);
+  GPUSLICE_CALL(cuMemHostGetDevicePointer_v2);
+  GPUSLICE_CALL(cuMemHostRegister_v2);
   GPUSLICE_CALL(cuStreamGetCtx);
   GPUSLICE_CALL(cuStreamIsCapturing);
   GPUSLICE_CALL(cuStreamQuery);
+  GPUSLICE_CALL(cuStreamWaitValue32_v2);
   GPUSLICE_CALL(cuThreadExchangeStreamCaptureMode);
 #undef GPUSLICE_CALL
 };

@@ -3,7 +3,7 @@
 namespace gpuslice::guest::nvidia {
 
 void StreamQueue::open(Pacer& pacer, CUcontext context, CUstream stream) {
-  const std::scoped_lock lock(calls_);
+  const std::scoped_lock lock(shared_.calls);
   pacer_ = &pacer;
   context_ = context;
   stream_ = stream;
@@ -12,7 +12,7 @@ void StreamQueue::open(Pacer& pacer, CUcontext context, CUstream stream) {
 }
 
 void StreamQueue::outlive_stream() {
-  const std::scoped_lock lock(calls_);
+  const std::scoped_lock lock(shared_.calls);
   record(tail_);
   outlived_ = true;
 }
@@ -24,7 +24,7 @@ void StreamQueue::lose_context() {
 }
 
 void StreamQueue::close() {
-  const std::scoped_lock lock(calls_);
+  const std::scoped_lock lock(shared_.calls);
   if (!alive_) return;
   const DriverScope scope(context_);
   if (tail_ != nullptr) driver.cuEventDestroy_v2(tail_);
@@ -35,7 +35,7 @@ void StreamQueue::close() {
 }
 
 Queue::State StreamQueue::state() noexcept {
-  const std::scoped_lock lock(calls_);
+  const std::scoped_lock lock(shared_.calls);
   if (!alive_) return State::kIdle;
   if (outlived_) return pending(tail_) ? State::kBusy : State::kIdle;
   const DriverScope scope(context_);
@@ -46,13 +46,28 @@ Queue::State StreamQueue::state() noexcept {
 }
 
 bool StreamQueue::mark(size_t slot) noexcept {
-  const std::scoped_lock lock(calls_);
+  const std::scoped_lock lock(shared_.calls);
   return record(markers_[slot]);
 }
 
 bool StreamQueue::passed(size_t slot) noexcept {
-  const std::scoped_lock lock(calls_);
+  const std::scoped_lock lock(shared_.calls);
   return !alive_ || !pending(markers_[slot]);
+}
+
+bool StreamQueue::wait_for(uint32_t* word) noexcept {
+  const std::scoped_lock lock(shared_.calls);
+  if (!alive_ || driver.cuStreamWaitValue32_v2 == nullptr) return false;
+  const DriverScope scope(context_);
+  if (!shared_.registered.contains(word)) {
+    if (driver.cuMemHostRegister_v2(word, sizeof *word, CU_MEMHOSTREGISTER_DEVICEMAP) != CUDA_SUCCESS) return false;
+    shared_.registered.emplace(word, context_);
+  }
+  CUdeviceptr address = 0;
+  if (shared_.registered.at(word) != context_ || driver.cuMemHostGetDevicePointer_v2(&address, word, 0) != CUDA_SUCCESS)
+    return false;
+  return capturing(stream_) ||
+         driver.cuStreamWaitValue32_v2(stream_, address, 1, CU_STREAM_WAIT_VALUE_EQ) == CUDA_SUCCESS;
 }
 
 bool StreamQueue::record(CUevent& event) {

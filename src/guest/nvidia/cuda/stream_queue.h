@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <mutex>
 
 #include "guest/nvidia/cuda/driver.h"
@@ -11,9 +12,15 @@ namespace gpuslice::guest::nvidia {
 /// A CUDA stream, as the pacer sees it.
 class StreamQueue final : public Queue {
  public:
-  /// `calls` is held around each of our driver calls, and around the program's calls that would make
-  /// ours unsafe: those that start a capture or destroy a context.
-  explicit StreamQueue(std::mutex& calls) : calls_(calls) {}
+  struct Shared {
+    /// Held around each of our driver calls, and around the program's calls that would make ours unsafe:
+    /// those that start a capture or destroy a context.
+    std::mutex calls;
+    /// Words in host memory that streams wait for, each with the one context that can, while it lasts.
+    std::map<uint32_t*, CUcontext> registered;
+  };
+
+  explicit StreamQueue(Shared& shared) : shared_(shared) {}
 
   /// Zero while the queue stands for no stream that can be launched on.
   std::atomic<uintptr_t> key{0};
@@ -31,12 +38,13 @@ class StreamQueue final : public Queue {
   State state() noexcept override;
   bool mark(size_t slot) noexcept override;
   bool passed(size_t slot) noexcept override;
+  bool wait_for(uint32_t* word) noexcept override;
 
  private:
   bool record(CUevent& event);
   [[nodiscard]] bool pending(CUevent event) const;
 
-  std::mutex& calls_;
+  Shared& shared_;
   Pacer* pacer_ = nullptr;
   CUcontext context_ = nullptr;
   CUstream stream_ = nullptr;

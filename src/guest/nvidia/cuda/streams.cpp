@@ -14,7 +14,7 @@ StreamQueue* Streams::find_slowly(uintptr_t key, CUstream stream) {
     if (pacer == nullptr) throw Error("refusing a launch, because it cannot be held to the slice's share");
 
     recycle_finished();
-    if (spare_.empty()) spare_.push_back(&all_.emplace_back(calls_));
+    if (spare_.empty()) spare_.push_back(&all_.emplace_back(shared_));
     StreamQueue& queue = *spare_.back();
     queue.open(*pacer, context, stream);
     if (!pacer->attach(queue)) throw std::bad_alloc();
@@ -35,6 +35,7 @@ void Streams::before_destroy(CUstream stream) {
 }
 
 void Streams::lose_context(CUcontext context) {
+  std::erase_if(shared_.registered, [&](const auto& entry) { return entry.second == context; });
   for (StreamQueue& queue : all_) {
     if (queue.context() != context) continue;
     queue.lose_context();

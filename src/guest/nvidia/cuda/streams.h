@@ -31,7 +31,7 @@ class Streams {
   void destroy_context(Destroy destroy) {
     const std::scoped_lock lock(mutex_);
     {
-      const std::scoped_lock excluded(calls_);
+      const std::scoped_lock excluded(shared_.calls);
       CUcontext gone = destroy();
       if (gone == nullptr) return;
       lose_context(gone);
@@ -40,7 +40,7 @@ class Streams {
   }
 
   /// Held while a stream may enter a capture, so that it cannot do so between a check and a query.
-  std::mutex& calls() { return calls_; }
+  std::mutex& calls() { return shared_.calls; }
   std::atomic<bool> ever_captured{false};
 
  private:
@@ -61,9 +61,9 @@ class Streams {
   void recycle_finished();
 
   std::array<std::atomic<StreamQueue*>, size_t{1} << kCacheBits> cache_{};
-  /// Lock order: this, then a pacer's, then `calls_`.
+  /// Lock order: this, then a pacer's, then `shared_.calls`.
   std::mutex mutex_;
-  std::mutex calls_;
+  StreamQueue::Shared shared_;
   /// Queues are reused and never freed, so a stale pointer in the cache is safe to check.
   std::deque<StreamQueue> all_;
   std::unordered_map<uintptr_t, StreamQueue*> live_;

@@ -100,7 +100,7 @@ nvmlReturn_t running_processes(nvmlDevice_t handle, unsigned* count, Info* infos
     processes.resize(slice.processes(device, processes));
     const unsigned room = std::exchange(*count, static_cast<unsigned>(processes.size()));
     if (room < processes.size()) return NVML_ERROR_INSUFFICIENT_SIZE;
-    if (infos == nullptr && !processes.empty()) return NVML_ERROR_INVALID_ARGUMENT;
+    if (infos == nullptr) return processes.empty() ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT;
     for (size_t i = 0; i < processes.size(); ++i) {
       infos[i].pid = static_cast<unsigned>(processes[i].pid);
       infos[i].usedGpuMemory = processes[i].used.count;
