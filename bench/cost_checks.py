@@ -17,7 +17,7 @@ PATHS = (
 LIMIT_MIB = 2048
 FULL = (2, 701)  # out of memory; a launch that is out of resources
 ALL_OR_NOTHING = ("heap", "stack", "contexts")  # these grow in steps too large to end near the limit
-ROUNDS = 9
+ROUNDS = 15
 
 
 def driver_mib() -> float:

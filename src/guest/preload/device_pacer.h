@@ -83,6 +83,7 @@ class DevicePacer final : public Pacer {
   Time launched_at_ = kLongAgo;
   int launched_on_cpu_ = -1;
   Time sampled_at_;
+  Duration query_time_{};
   Time worked_at_ = kLongAgo;
   bool was_busy_ = false;
 };

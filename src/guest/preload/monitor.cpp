@@ -13,6 +13,8 @@ namespace {
 constexpr Duration kIdleBeforeDoze = 100ms;
 /// A query this slow was waiting for the driver, which was waiting for the device.
 constexpr Duration kSlowQuery = 1ms;
+constexpr int kQuerySpacing = 300;
+constexpr Duration kLongestPeriod = 8ms;
 constexpr Duration kDisplacement = 45us;
 
 }  // namespace
@@ -24,8 +26,11 @@ void DevicePacer::monitor() {
   while (!stopped_) {
     const bool dozing = dozing_;
     const uint32_t wakes = wakes_;
-    const Duration timeout =
-        dozing ? kForever : scale(plan_.sample_period, std::uniform_real_distribution(0.5, 1.5)(jitter_));
+    // Our queries contend with the program's launches for the driver's lock. Where the samples only
+    // feed an estimate, they are spaced so that this costs little.
+    const Duration period = plan_.gated ? plan_.sample_period
+                                        : std::clamp(query_time_ * kQuerySpacing, plan_.sample_period, kLongestPeriod);
+    const Duration timeout = dozing ? kForever : scale(period, std::uniform_real_distribution(0.5, 1.5)(jitter_));
     lock.unlock();
     futex_wait(&wakes_, wakes, timeout);
     lock.lock();
@@ -54,6 +59,7 @@ void DevicePacer::sample() {
   const Duration gap = std::min(began - sampled_at_, kSeatLifetime);
   const Duration query = now - began;
   sample.elapsed = gap + query;
+  query_time_ += (std::min(query, kSlowQuery) - query_time_) / 8;
   if (query > kSlowQuery && was_busy_) {
     sample.busy_for = sample.elapsed;
   } else {
