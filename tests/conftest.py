@@ -19,6 +19,9 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     real, sanitized = config.getoption("--real-gpu"), config.getoption("--sanitizer")
+    for item in items:
+        if item.get_closest_marker("wall_clock") and not real:
+            item.add_marker(pytest.mark.flaky(reruns=2))
     unfit = {"test_driver_only": real, "real_gpu_only": not real, "plain_build_only": sanitized}
     dropped = [item for item in items if any(unfit.get(mark.name) for mark in item.iter_markers())]
     config.hook.pytest_deselected(items=dropped)

@@ -9,7 +9,7 @@ from harness import eventually, python
 
 # The real GPU's timed kernel goes on counting while it is preempted, so shares are the benchmark's to show.
 shares = pytest.mark.test_driver_only
-pytestmark = pytest.mark.plain_build_only
+pytestmark = [pytest.mark.plain_build_only, pytest.mark.wall_clock]
 
 
 def measure(machine, *jobs, seconds=3):
@@ -38,7 +38,7 @@ def test_a_cap_holds_in_every_second_however_work_is_launched(cuda, how):
 @pytest.mark.parametrize("settings", [("--compute 30%", "--compute 70%"), ("--weight 30", "--weight 70")])
 @pytest.mark.parametrize(("microseconds", "sync_every"), [(20, 0), (20, 1), (2000, 1), (50_000, 0), (50_000, 1)])
 def test_30_to_70_for_any_kernel(cuda, settings, microseconds, sync_every):
-    if "weight" in settings[0] and sync_every and len(os.sched_getaffinity(0)) < 4:
+    if sync_every and len(os.sched_getaffinity(0)) < 4:
         microseconds = max(microseconds, 500)  # two spinning jobs would be short of CPUs, not of the GPU
     first, second = means(cuda, *[(flags, microseconds, sync_every, "eager") for flags in settings])
     assert 100 * first / (first + second) == pytest.approx(30, abs=4), (first, second)

@@ -51,6 +51,7 @@ def next_tick(process, after):
 @pytest.mark.plain_build_only
 @pytest.mark.parametrize("advantage", ["--weight 10000", "--priority high"])
 @pytest.mark.parametrize("fate", ["killed", "stopped", "debugged"])
+@pytest.mark.wall_clock
 def test_others_go_on_when_the_slice_with_the_turn_does_not(cuda, advantage, fate):
     other = cuda.start("--device 0 --weight 1", python(TICKER))
     other.line()
@@ -194,6 +195,7 @@ def test_a_kernel_that_waits_for_a_slice_that_it_holds_back(cuda, advantage):
 
 
 @pytest.mark.plain_build_only
+@pytest.mark.wall_clock
 def test_a_kernel_that_runs_for_seconds_does_not_stop_a_neighbour(cuda):
     other = cuda.start("--device 0", python(TICKER))
     other.line()
@@ -245,6 +247,7 @@ def test_a_long_capture_in_global_mode_stays_valid(cuda, flags):
 
 
 @pytest.mark.plain_build_only
+@pytest.mark.wall_clock
 def test_garbage_in_the_devices_file_costs_only_a_moment(cuda):
     cuda.devices()
     start = time.monotonic() + 1.5

@@ -29,7 +29,7 @@ def test_pyopencl(opencl):
         [device] = context.devices
         queue = pyopencl.CommandQueue(context)
         try:
-            held = [pyopencl.array.zeros(queue, 2**24, numpy.float32) for _ in range(5)]
+            held = [pyopencl.array.zeros(queue, 15 * 2**20, numpy.float32) for _ in range(5)]
         except pyopencl.MemoryError:
             print("full")
         values = pyopencl.array.arange(queue, 1000, dtype=numpy.int64)

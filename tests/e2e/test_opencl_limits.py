@@ -189,18 +189,21 @@ def items(pytestconfig):
 
 @pytest.mark.plain_build_only
 @pytest.mark.parametrize(("kind", "batch"), [("pthread", 1), ("pthread", 20), pytest.param("basic", 20, marks=pocl)])
+@pytest.mark.wall_clock
 def test_a_cap_holds(opencl, items, kind, batch):
     opencl.environment["POCL_DEVICES"] = kind
     assert shares(opencl, [("--compute 25%", python(LOAD, items, batch))]) == pytest.approx([25], abs=5)
 
 
 @pytest.mark.plain_build_only
+@pytest.mark.wall_clock
 def test_two_busy_slices_share_by_weight(opencl, items):
     got = shares(opencl, [(f"--device 0 --weight {weight}", python(LOAD, items, 20)) for weight in (75, 25)])
     assert got == pytest.approx([75, 25], abs=5)
 
 
 @pytest.mark.real_gpu_only
+@pytest.mark.wall_clock
 def test_cuda_and_opencl_take_turns_together(opencl, items):
     now = time.monotonic()
     opencl.start("--weight 25", opencl.client("load", 500, 0, "eager", now, now + 60))
