@@ -48,5 +48,5 @@ class Rig:
     def percent(self, job: str, run: Run) -> float:
         return round(100 * run.rate() / self.alone(job), 1)
 
-    def torch_worker(self, gpuslice: str | None) -> Worker:
-        return Worker([sys.executable, Path(__file__).with_name("torch_jobs.py")], gpuslice)
+    def torch_worker(self, gpuslice: str | None, **settings: object) -> Worker:
+        return Worker([sys.executable, Path(__file__).with_name("torch_jobs.py")], gpuslice, **settings)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import cost_checks as cost
 import sharing_checks as sharing
+import swap_checks as swap
 from rig import Rig
 from torch_checks import pytorch
 from workers import Json
@@ -17,6 +18,7 @@ CHECKS: dict[str, Callable[[Rig], Json]] = {
     for check in (
         *(cost.memory, cost.calls, cost.estimate, cost.cpu, sharing.cap, sharing.weights, sharing.lengths),
         *(sharing.crowd, sharing.packing, sharing.latency, sharing.takeover, sharing.timeline, pytorch),
+        *(swap.oversubscribed, swap.wake, swap.swap_cost),
     )
 }
 
@@ -33,7 +35,7 @@ def main() -> None:
         parser.error(f"no check is called {name}")
 
     rig = Rig(args.gpuslice, args.probe, args.seconds, compare=not args.quick)
-    if set(args.checks or CHECKS) - {"memory", "calls", "pytorch"}:
+    if set(args.checks or CHECKS) - {"memory", "calls", "pytorch", "oversubscribed", "wake", "swap_cost"}:
         rig.alone("short")  # now, while nothing else runs
     failed = False
     for name in args.checks or CHECKS:

@@ -12,12 +12,12 @@ import torchvision
 Step = Callable[[], None]
 
 
-def train() -> Step:
-    """ResNet-50 at batch 256, in mixed precision."""
+def train(batch: int = 256) -> Step:
+    """ResNet-50 in mixed precision."""
     model = torchvision.models.resnet50().cuda().to(memory_format=torch.channels_last)
     optimiser = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
-    images = torch.randn(256, 3, 224, 224, device="cuda").to(memory_format=torch.channels_last)
-    labels = torch.randint(1000, (256,), device="cuda")
+    images = torch.randn(batch, 3, 224, 224, device="cuda").to(memory_format=torch.channels_last)
+    labels = torch.randint(1000, (batch,), device="cuda")
 
     def step() -> None:
         with torch.autocast("cuda", torch.bfloat16):
@@ -62,9 +62,50 @@ def decode() -> Step:
     return step
 
 
+def layers(gib: int) -> Step:
+    """A request that reads every one of this many GiB of weights, and checks its answer."""
+    weights = [torch.randn(8192, 8192, device="cuda", dtype=torch.half).div_(90) for _ in range(8 * gib)]
+    request = torch.randn(1, 8192, device="cuda", dtype=torch.half)
+    answer = functools.reduce(torch.matmul, weights, request).cpu()
+
+    def step() -> None:
+        assert torch.equal(functools.reduce(torch.matmul, weights, request).cpu(), answer)
+
+    return step
+
+
+def upload() -> Step:
+    """1 GiB from pinned memory."""
+    host, device = torch.empty(2**28, pin_memory=True), torch.empty(2**28, device="cuda")
+
+    def step() -> None:
+        device.copy_(host)
+
+    return step
+
+
+filling: list[object] = []
+
+
+def fill(size: int) -> Step:
+    """Holds this many bytes, in place of those that it held before."""
+
+    def step() -> None:
+        filling.clear()
+        torch.cuda.empty_cache()
+        filling.append(torch.empty(max(size, 1), dtype=torch.uint8, device="cuda"))
+
+    return step
+
+
+JOBS: dict[str, Callable[..., Step]] = {job.__name__: job for job in (train, serve, decode, layers, upload, fill)}
+
+
 @functools.cache
 def prepared(job: str) -> Step:
-    step = {"train": train, "serve": serve, "decode": decode}[job]()
+    """A job's argument follows a colon."""
+    name, *arguments = job.split(":")
+    step = JOBS[name](*map(int, arguments))
     for _ in range(70 if job == "decode" else 3):  # every shape once
         step()
     return step
@@ -74,11 +115,11 @@ def main() -> None:
     torch.set_num_threads(1)
     torch.backends.cuda.enable_cudnn_sdp(False)  # it compiles a plan for each new length
     for line in sys.stdin:
-        job, end = line.split()
+        job, end, least, *_ = *line.split(), 1
         step = prepared(job)
         cpu = time.process_time()
         steps: list[tuple[float, float]] = []
-        while not steps or time.monotonic() < float(end):
+        while len(steps) < int(least) or time.monotonic() < float(end):
             began = time.monotonic()
             step()
             steps.append((began, time.monotonic()))

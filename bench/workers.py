@@ -1,7 +1,7 @@
 """Programs that do GPU work on request, in a slice or on the bare driver.
 
 A worker reads lines of "JOB END", repeats that job's step until the CLOCK_MONOTONIC time END (at least
-once), and answers with one line of JSON: its CPU time, and when each step began and ended.
+once; a PyTorch worker takes a third word, the least count), and answers with one line of JSON: its CPU time, and when each step began and ended.
 """
 
 import itertools
@@ -63,11 +63,15 @@ class Worker:
     def __exit__(self, kind: type[BaseException] | None, *_: BaseException | TracebackType | None) -> None:
         if kind:
             self.process.kill()
-        self.process.communicate()
+        self.close()
 
-    def ask(self, job: str, end: float) -> None:
+    def close(self) -> None:
+        if self.process.returncode is None:
+            self.process.communicate()
+
+    def ask(self, job: str, end: float, least: int | None = None) -> None:
         assert self.process.stdin
-        self.process.stdin.write(f"{job} {end}\n")
+        self.process.stdin.write(f"{job} {end} {least}\n" if least else f"{job} {end}\n")
         self.process.stdin.flush()
 
     def answer(self) -> Json:
@@ -89,7 +93,7 @@ class Worker:
 
 
 def _flags(settings: dict[str, object]) -> list[str]:
-    return [word for name, value in settings.items() for word in (f"--{name}", str(value))]
+    return [f"--{name}" if value is None else f"--{name}={value}" for name, value in settings.items()]
 
 
 def warm_up(jobs: Sequence[tuple[Worker, str]]) -> None:

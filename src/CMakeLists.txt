@@ -1,7 +1,8 @@
 add_library(gpuslice_core STATIC
-  core/backlog.cpp core/board.cpp core/company.cpp core/demand.cpp core/device.cpp core/environment.cpp
-  core/error.cpp core/ledger.cpp core/meter.cpp core/posix.cpp core/record.cpp core/registry.cpp
-  core/slice_dir.cpp core/text.cpp core/turns.cpp core/units.cpp)
+  core/allotment.cpp core/backlog.cpp core/board.cpp core/company.cpp core/demand.cpp core/device.cpp
+  core/environment.cpp core/error.cpp core/host_memory.cpp core/ledger.cpp core/meter.cpp core/posix.cpp
+  core/record.cpp core/registry.cpp core/reservations.cpp core/residency.cpp core/slice_dir.cpp
+  core/text.cpp core/turns.cpp core/units.cpp)
 target_include_directories(gpuslice_core PUBLIC .)
 target_link_libraries(gpuslice_core PUBLIC fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})
 
@@ -22,7 +23,7 @@ target_link_libraries(gpuslice_devices PUBLIC gpuslice_core gpuslice_vendor_head
 
 add_executable(gpuslice
   cli/devices.cpp cli/guests.cpp cli/launch.cpp cli/main.cpp cli/placement.cpp cli/ps.cpp cli/report.cpp
-  cli/run.cpp cli/set.cpp cli/settings.cpp cli/site.cpp cli/waiting_line.cpp)
+  cli/run.cpp cli/set.cpp cli/settings.cpp cli/site.cpp cli/suspend.cpp cli/waiting_line.cpp)
 target_compile_definitions(gpuslice PRIVATE GPUSLICE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gpuslice PRIVATE gpuslice_devices CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(gpuslice PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
@@ -50,7 +51,10 @@ function(add_stand_in target file real)
   target_link_libraries(${target} PRIVATE gpuslice_preload ${real})
 endfunction()
 
-add_guest(gpuslice_preload libgpuslice.so
+add_library(gpuslice_claimant OBJECT guest/nvidia/claimant.cpp)
+target_link_libraries(gpuslice_claimant PRIVATE gpuslice_core gpuslice_vendor_headers)
+
+add_guest(gpuslice_preload libgpuslice.so $<TARGET_OBJECTS:gpuslice_claimant> guest/nvidia/fixed_room.cpp
   guest/nvidia/memory_gate.cpp guest/nvidia/rm_objects.cpp guest/preload/brake.cpp guest/preload/device_pacer.cpp
   guest/preload/dlopen_hook.cpp guest/preload/exec_hooks.cpp guest/preload/home.cpp
   guest/preload/library_choice.cpp guest/preload/monitor.cpp guest/preload/tenant.cpp)
@@ -58,7 +62,10 @@ set_source_files_properties(guest/preload/dlopen_hook.cpp PROPERTIES COMPILE_OPT
 
 add_stand_in(gpuslice_cuda libcuda.so.1 ${real_cuda}
   guest/nvidia/cuda/context_handlers.cpp guest/nvidia/cuda/driver.cpp guest/nvidia/cuda/exports.cpp
-  guest/nvidia/cuda/stream_queue.cpp guest/nvidia/cuda/streams.cpp)
+  guest/nvidia/cuda/stream_queue.cpp guest/nvidia/cuda/streams.cpp $<TARGET_OBJECTS:gpuslice_claimant>
+  guest/nvidia/swap/backing.cpp guest/nvidia/swap/chunks.cpp guest/nvidia/swap/handle_handlers.cpp
+  guest/nvidia/swap/heap_handlers.cpp guest/nvidia/swap/heaps.cpp guest/nvidia/swap/mover.cpp
+  guest/nvidia/swap/sharing.cpp guest/nvidia/swap/store.cpp guest/nvidia/swap/swap.cpp)
 add_stand_in(gpuslice_nvml libnvidia-ml.so.1 ${real_nvml} guest/nvidia/nvml/exports.cpp)
 target_compile_options(gpuslice_nvml PRIVATE -Wno-deprecated-declarations)
 

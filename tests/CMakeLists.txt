@@ -7,8 +7,9 @@ function(add_test_library target directory file)
 endfunction()
 
 add_test_library(test_cuda driver libcuda.so.1
-  driver/contexts.cpp driver/engine.cpp driver/memory.cpp driver/module.cpp driver/streams.cpp)
-add_test_library(test_nvml driver libnvidia-ml.so.1 driver/nvml.cpp)
+  driver/card.cpp driver/contexts.cpp driver/engine.cpp driver/memory.cpp driver/module.cpp driver/streams.cpp
+  driver/virtual_memory.cpp)
+add_test_library(test_nvml driver libnvidia-ml.so.1 driver/card.cpp driver/nvml.cpp)
 add_test_library(test_no_gpu no_gpu libcuda.so.1 driver/no_gpu.cpp)
 
 add_executable(cuda_client clients/cuda_client.cpp)
@@ -24,5 +25,6 @@ set_target_properties(test_opener PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL
 find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 add_executable(unit_tests
-  unit/main.cpp unit/pacing_test.cpp unit/shared_state_test.cpp unit/turns_test.cpp unit/units_test.cpp)
+  unit/main.cpp unit/memory_test.cpp unit/pacing_test.cpp unit/residency_test.cpp
+  unit/shared_state_test.cpp unit/turns_test.cpp unit/units_test.cpp)
 target_link_libraries(unit_tests PRIVATE gpuslice_core GTest::gtest rapidcheck)

@@ -30,6 +30,7 @@ struct RunOptions {
   SettingFlags settings;
   Flag name;
   bool wait = false;
+  bool swap = false;
   std::vector<std::string> command;
 };
 
@@ -51,6 +52,8 @@ struct PsOptions {
 /// Returns only if the command could not be started.
 int run(const RunOptions& options);
 void set(const SetOptions& options);
+void suspend(const std::string& name);
+void resume(const std::string& name);
 void list_devices(const DevicesOptions& options);
 void ps(const PsOptions& options);
 

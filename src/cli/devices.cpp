@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/report.h"
 #include "cli/site.h"
+#include "core/reservations.h"
 
 namespace gpuslice::cli {
 namespace {
@@ -20,7 +21,7 @@ void list_physical(const Site& site, const devices::Inventory& inventory, bool a
     if (!site.slice() && !slice.enclosing.empty()) continue;
     const std::vector<DeviceUse> uses = read_use(slice);
     for (size_t i = 0; i < by_slices.size(); ++i) {
-      if (const auto index = slice.record.find(inventory.devices[i].uuid)) by_slices[i] += uses[*index].memory;
+      if (const auto index = slice.record.find(inventory.devices[i].uuid)) by_slices[i] += uses[*index].resident();
     }
   }
 
@@ -28,7 +29,7 @@ void list_physical(const Site& site, const devices::Inventory& inventory, bool a
   std::vector<Row> rows{{"INDEX", "UUID", "NAME", "APIS", "TOTAL", "RESERVED", "USED"}};
   for (size_t i = 0; i < inventory.devices.size(); ++i) {
     const Device& device = inventory.devices[i];
-    const Bytes taken = site.slice() ? Bytes{} : reserved(slices, device.uuid);
+    const Bytes taken = site.slice() ? Bytes{} : Reservations(slices, device.uuid).total();
     const Bytes used = std::max(by_slices[i], inventory.in_use[i]);
     rows.push_back({std::to_string(i), device.id(), device.name(), apis_of(device), to_string(device.total),
                     to_string(taken), to_string(used)});

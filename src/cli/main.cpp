@@ -26,6 +26,11 @@ void add_settings(CLI::App& command, SettingFlags& flags) {
   add_flag_with_value(command, "--priority", flags.priority, "high|normal|low", "A higher slice's work goes first");
 }
 
+CLI::App& add_name(CLI::App& command, std::string& name) {
+  command.add_option("NAME", name, "The slice, as `gpuslice ps` names it")->required();
+  return command;
+}
+
 int dispatch(std::span<char*> words) {
   CLI::App app("Run unmodified programs in a slice of a GPU.", "gpuslice");
   app.set_version_flag("--version", "gpuslice " GPUSLICE_VERSION);
@@ -40,22 +45,31 @@ int dispatch(std::span<char*> words) {
   add_settings(run_command, run_options.settings);
   add_flag_with_value(run_command, "--name", run_options.name, "NAME", "Letters, digits, '.', '_' and '-'");
   run_command.add_flag("--wait", run_options.wait, "Queue until the memory can be reserved");
+  run_command.add_flag("--swap", run_options.swap, "Let its memory move to the host while others need the room");
   run_command.prefix_command();
 
   SetOptions set_options;
   CLI::App& set_command = *app.add_subcommand("set", "Change a running slice");
-  set_command.add_option("NAME", set_options.name, "The slice, as `gpuslice ps` names it")->required();
+  add_name(set_command, set_options.name);
   add_settings(set_command, set_options.settings);
+  set_command.callback([&] { set(set_options); });
+
+  std::string name;
+  add_name(*app.add_subcommand("suspend", "Hold a swappable slice's work, and give its memory back"), name)
+      .callback([&] { suspend(name); });
+  add_name(*app.add_subcommand("resume", "Let a suspended slice go on"), name).callback([&] { resume(name); });
 
   PsOptions ps_options;
   CLI::App& ps_command = *app.add_subcommand("ps", "List slices and what they use");
   ps_command.add_flag("--json", ps_options.json, "Print JSON");
+  ps_command.callback([&] { ps(ps_options); });
 
   DevicesOptions devices_options;
   CLI::App& devices_command = *app.add_subcommand("devices", "List devices");
   devices_command.add_flag("--json", devices_options.json, "Print JSON");
   add_flag_with_value(devices_command, "--split", devices_options.split, "N", "List each as N virtual devices");
   add_flag_with_value(devices_command, "--memory-scaling", devices_options.memory_scaling, "X", "Scale their memory");
+  devices_command.callback([&] { list_devices(devices_options); });
 
   // The parser never sees what follows "--", so the command's words arrive untouched.
   const bool is_run = words.size() > 1 && std::string_view(words[1]) == "run";
@@ -82,15 +96,7 @@ int dispatch(std::span<char*> words) {
     }
     return run(run_options);
   }
-  if (set_command.parsed()) {
-    set(set_options);
-  } else if (ps_command.parsed()) {
-    ps(ps_options);
-  } else if (devices_command.parsed()) {
-    list_devices(devices_options);
-  } else {
-    throw Error("needs a command: run, set, ps or devices; see `gpuslice --help`");
-  }
+  if (app.get_subcommands().empty()) throw Error("needs a command, such as run, ps or devices; see `gpuslice --help`");
   return 0;
 }
 

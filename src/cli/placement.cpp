@@ -6,8 +6,8 @@
 namespace gpuslice::cli {
 
 Placement::Placement(std::vector<Device> devices, const std::vector<std::string>& selectors, const Settings& settings,
-                     bool inside_slice)
-    : devices_(std::move(devices)), inside_slice_(inside_slice), takes_all_(!selectors.empty()) {
+                     bool inside_slice, bool swappable)
+    : devices_(std::move(devices)), inside_slice_(inside_slice), swappable_(swappable), takes_all_(!selectors.empty()) {
   for (const std::string& selector : selectors) {
     const size_t index =
         *parse_flag("--device", selector, [&](std::string_view text) { return select_device(devices_, text); });
@@ -21,6 +21,13 @@ Placement::Placement(std::vector<Device> devices, const std::vector<std::string>
     candidates_.push_back({index, settings.limit_on(devices_[index], index, inside_slice_)});
   }
   if (selectors.empty()) add_default_candidates(settings);
+  for (const Candidate& candidate : candidates_) {
+    const Device& device = devices_[candidate.index];
+    if (swappable_ && !can_swap(device)) {
+      throw Error("--swap: device {} ({}) cannot swap, because that needs CUDA's virtual memory management",
+                  candidate.index, printable(device.name()));
+    }
+  }
 }
 
 void Placement::add_default_candidates(const Settings& settings) {
@@ -33,6 +40,9 @@ void Placement::add_default_candidates(const Settings& settings) {
   std::iota(indices.begin(), indices.end(), 0);
   if (std::any_of(devices_.begin(), devices_.end(), [](const Device& device) { return device.cpu == 0; })) {
     std::erase_if(indices, [&](size_t index) { return devices_[index].cpu != 0; });
+  }
+  if (swappable_ && std::any_of(devices_.begin(), devices_.end(), can_swap)) {
+    std::erase_if(indices, [&](size_t index) { return !can_swap(devices_[index]); });
   }
   // A batch system may have given this job only some of the GPUs.
   const char* visible = getenv("CUDA_VISIBLE_DEVICES");
@@ -52,9 +62,9 @@ void Placement::add_default_candidates(const Settings& settings) {
 
 Placement::Outcome Placement::choose(const std::vector<LiveSlice>& slices, const std::vector<Uuid>& promised) const {
   const auto taken = [&](const Candidate& candidate) {
-    return inside_slice_ ? Bytes{} : reserved(slices, devices_[candidate.index].uuid);
+    return inside_slice_ ? Reservations() : Reservations(slices, devices_[candidate.index].uuid);
   };
-  const auto room = [&](const Candidate& candidate) { return devices_[candidate.index].total - taken(candidate); };
+  const auto room = [&](const Candidate& candidate) { return taken(candidate).most(devices_[candidate.index].total, swappable_); };
   std::vector<Candidate> order = candidates_;
   if (!takes_all_) {
     std::stable_sort(order.begin(), order.end(),
@@ -69,11 +79,16 @@ Placement::Outcome Placement::choose(const std::vector<LiveSlice>& slices, const
       outcome.devices.push_back({device, Setting(candidate.limit)});
       if (!takes_all_) break;
     } else if (outcome.shortage.empty()) {
-      outcome.shortage = describe_room(device, candidate.index, taken(candidate)) +
+      outcome.shortage = describe_room(device, candidate.index, taken(candidate), swappable_) +
                          (spoken_for ? ", and an earlier slice is waiting for it" : "");
     }
   }
   if (takes_all_ && !outcome.shortage.empty()) outcome.devices.clear();
+  if (swappable_ && !inside_slice_) {
+    Bytes backing;
+    for (const SliceDevice& entry : outcome.devices) backing += entry.limit.get();
+    if (const auto shortage = host_shortage(slices, backing)) return {{}, *shortage};
+  }
   return outcome;
 }
 

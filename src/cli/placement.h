@@ -11,7 +11,7 @@ class Placement {
  public:
   /// Throws if the request could never be met, however long it waited.
   Placement(std::vector<Device> devices, const std::vector<std::string>& selectors, const Settings& settings,
-            bool inside_slice);
+            bool inside_slice, bool swappable);
 
   struct Outcome {
     /// Empty if the slice does not fit now.
@@ -35,6 +35,7 @@ class Placement {
 
   std::vector<Device> devices_;
   bool inside_slice_;
+  bool swappable_;
   /// Whether the slice takes all of the candidates, or the best one.
   bool takes_all_;
   std::vector<Candidate> candidates_;

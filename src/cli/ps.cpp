@@ -1,4 +1,5 @@
 // gpuslice ps
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -46,6 +47,11 @@ Json to_json(const Entry& entry) {
                        {"name", device.name()},
                        {"memory_used_bytes", use.memory.count},
                        {"memory_limit_bytes", limit ? Json(limit->count) : Json()},
+                       {"memory_resident_bytes", use.resident().count},
+                       {"memory_swapped_bytes", use.swap.swapped.count},
+                       {"memory_fixed_bytes", (use.memory - use.swap.movable).count},
+                       {"moving_seconds", seconds(use.moving)},
+                       {"refused_allocations", use.refusals},
                        {"compute_used_percent", percent(use.compute)},
                        {"compute_estimated", use.estimated},
                        {"share_percent", percent(entry.shares[i])},
@@ -59,6 +65,8 @@ Json to_json(const Entry& entry) {
           {"compute_cap_percent", slice.cap().whole() ? Json() : Json(slice.cap().percent())},
           {"weight", slice.outermost().weight.get()},
           {"priority", to_string(slice.outermost().priority.get())},
+          {"swappable", slice.swappable()},
+          {"suspended", slice.suspended()},
           {"processes", slice.processes},
           {"devices", devices}};
 }
@@ -69,7 +77,7 @@ std::string list_processes(const std::vector<pid_t>& pids) {
   return pids.size() > kShown ? fmt::format("{} and {} more", first, pids.size() - kShown) : first;
 }
 
-void add_rows(const Entry& entry, std::vector<Row>& rows) {
+void add_rows(const Entry& entry, bool with_swap, std::vector<Row>& rows) {
   constexpr size_t kShortId = 12;
   const LiveSlice& slice = entry.slice;
   for (size_t i = 0; i < entry.uses.size(); ++i) {
@@ -82,6 +90,11 @@ void add_rows(const Entry& entry, std::vector<Row>& rows) {
          slice.cap().whole() ? "-" : to_string(slice.cap()), std::to_string(slice.outermost().weight.get()),
          std::string(to_string(slice.outermost().priority.get())), fmt::format("{:.0f}%", entry.shares[i] * 100),
          fmt::format("{:.1f}s", seconds(use.held)), list_processes(slice.processes)});
+    if (!with_swap) continue;
+    const Row swap{to_string(use.resident()), to_string(use.swap.swapped) + (slice.suspended() ? " (suspended)" : ""),
+                   fmt::format("{:.1f}s", seconds(use.moving))};
+    const Row cells = slice.swappable() ? swap : Row(swap.size(), "-");
+    rows.back().insert(rows.back().end() - 1, cells.begin(), cells.end());
   }
 }
 
@@ -97,7 +110,9 @@ void ps(const PsOptions& options) {
   }
   std::vector<Row> rows{{"NAME", "USER", "DEVICE", "MEMORY", "LIMIT", "COMPUTE", "CAP", "WEIGHT", "PRIORITY", "SHARE",
                          "HELD", "PROCESSES"}};
-  for (const Entry& entry : entries) add_rows(entry, rows);
+  const bool with_swap = std::any_of(entries.begin(), entries.end(), [](const Entry& entry) { return entry.slice.swappable(); });
+  if (with_swap) rows.front().insert(rows.front().end() - 1, {"RESIDENT", "SWAPPED", "MOVING"});
+  for (const Entry& entry : entries) add_rows(entry, with_swap, rows);
   print_table(rows);
 }
 

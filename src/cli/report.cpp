@@ -6,7 +6,6 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
-#include "core/ledger.h"
 #include "core/text.h"
 
 namespace gpuslice::cli {
@@ -48,7 +47,7 @@ std::vector<DeviceUse> read_use(const LiveSlice& slice) {
     for (size_t i = 0; i < uses.size(); ++i) {
       const Meter& meter = ledger.meter(i);
       uses[i] = {ledger.used(i), meter.recent_use(now, slice.record.started), !meter.gated_recently(now), meter.used(),
-                 meter.held()};
+                 meter.held(), ledger.swap_use(i), meter.moving(), meter.refusals()};
     }
   } catch (const Error& error) {
     say(fmt::format("the use of slice {} is unknown: {}", slice.record.name(), error.what()));

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "core/ledger.h"
 #include "core/registry.h"
 
 namespace gpuslice::cli {
@@ -30,6 +31,11 @@ struct DeviceUse {
   bool estimated = true;
   Duration device_time{};
   Duration held{};
+  SwapUse swap;
+  Duration moving{};
+  uint64_t refusals = 0;
+
+  [[nodiscard]] Bytes resident() const { return memory - swap.swapped; }
 };
 
 /// In the order of the slice's devices. All zeros, after a notice, if its ledger cannot be read.

@@ -46,6 +46,18 @@ Record new_record(const std::string& name, const std::vector<SliceDevice>& devic
   return record;
 }
 
+void require_swappable(const Site& site, const Settings& settings, const devices::Inventory& inventory) {
+  if (site.slice()) {
+    if (site.slice()->swappable()) return;
+    throw Error("--swap: slice {} was started without it, and a slice inside it can only narrow",
+                site.slice()->outermost().name());
+  }
+  if (!settings.memory) throw Error("--swap: needs --memory, which says how much host memory to reserve");
+  if (!inventory.cuda_library.empty() && inventory.nvml_library.empty()) {
+    throw Error("--swap: needs the driver's {} to tell what is free on the GPU; install it", kNvmlName);
+  }
+}
+
 struct Admitted {
   SliceDir dir;
   Record record;
@@ -66,7 +78,8 @@ Admitted admit(const Site& site, const RunOptions& options, const std::optional<
       const Placement::Outcome outcome = placement.choose(slices, place ? place->wanted_ahead() : std::vector<Uuid>{});
       if (!outcome.devices.empty()) {
         registry.sweep();
-        const Record record = new_record(chosen, outcome.devices, settings);
+        Record record = new_record(chosen, outcome.devices, settings);
+        record.swappable = options.swap ? 1 : 0;
         const SliceDir dir(site.slice() ? site.slice()->dir.path() : registry.path(), record.id);
         return {dir, record, Registry::create(dir, record)};
       }
@@ -99,7 +112,8 @@ int run(const RunOptions& options) {
   if (options.devices.empty() && !has_gpu && !inventory.problems.empty()) {
     throw Error("no GPU is usable; mend its driver, or choose another device with --device");
   }
-  const Placement placement(inventory.devices, options.devices, settings, site.slice().has_value());
+  if (options.swap) require_swappable(site, settings, inventory);
+  const Placement placement(inventory.devices, options.devices, settings, site.slice().has_value(), options.swap);
 
   Admitted slice = admit(site, options, name, settings, placement);
   if (site.slice()) {
@@ -107,7 +121,7 @@ int run(const RunOptions& options) {
   } else {
     link_guests(slice.dir, inventory);
   }
-  for (const SliceDevice& entry : slice.record.devices()) Board::open_file(site.registry().path(), entry.device.uuid);
+  for (const SliceDevice& entry : slice.record.devices()) open_board_file(turns_path(site.registry().path(), entry.device.uuid));
 
   const Device& first = slice.record.devices().front().device;
   if (options.devices.empty() && first.cpu != 0 && !site.slice()) {

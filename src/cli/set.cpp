@@ -1,11 +1,7 @@
 // gpuslice set
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "cli/commands.h"
-#include "cli/report.h"
 #include "cli/settings.h"
 #include "cli/site.h"
 #include "core/ledger.h"
@@ -24,18 +20,24 @@ const LiveSlice* enclosing(const std::vector<LiveSlice>& slices, const LiveSlice
 std::vector<Bytes> new_limits(const std::vector<LiveSlice>& slices, const LiveSlice& slice, const Settings& settings) {
   const LiveSlice* outer = enclosing(slices, slice);
   std::vector<Bytes> limits;
+  Bytes growth;
   for (const SliceDevice& entry : slice.record.devices()) {
     Device device = entry.device;
     if (outer != nullptr) device.total = outer->limit(device.uuid).value_or(device.total);
     const Bytes limit = settings.limit_on(device, limits.size(), outer != nullptr);
-    const Bytes taken = reserved(slices, device.uuid);
-    if (outer == nullptr && limit - entry.limit.get() > device.total - taken) {
+    const Bytes most = Reservations(slices, device.uuid, &slice).most(device.total, slice.swappable());
+    if (outer == nullptr && limit > std::max(most, entry.limit.get())) {
       throw flag_error("--memory", *settings.flags.memory,
                        fmt::format("the slice's {}, and the slice holds {}; ask for at most {}",
-                                   describe_room(device, limits.size(), taken), to_string(entry.limit.get()),
-                                   to_string(device.total - taken + entry.limit.get())));
+                                   describe_room(device, limits.size(), Reservations(slices, device.uuid), false),
+                                   to_string(entry.limit.get()), to_string(std::max(most, entry.limit.get()))));
     }
+    growth += limit - entry.limit.get();
     limits.push_back(limit);
+  }
+  if (outer == nullptr && slice.swappable()) {
+    if (const auto shortage = host_shortage(slices, growth))
+      throw flag_error("--memory", *settings.flags.memory, *shortage + "; ask for less");
   }
   return limits;
 }
@@ -50,24 +52,17 @@ void set(const SetOptions& options) {
   const Site site;
   const File lock = site.registry().lock();
   const std::vector<LiveSlice> slices = site.registry().list();
-  const auto slice = std::find_if(slices.begin(), slices.end(),
-                                  [&](const LiveSlice& live) { return live.record.name() == trim(options.name); });
-  if (slice == slices.end()) throw flag_error("slice", options.name, "none has that name; `gpuslice ps` lists them");
-  if (geteuid() != 0 && geteuid() != slice->owner) {
-    throw flag_error("slice", options.name,
-                     fmt::format("belongs to {}; only its owner or root can change it", user_name(slice->owner)));
-  }
-  if (const LiveSlice* outer = enclosing(slices, *slice)) settings.require_within(*outer);
-  const std::vector<Bytes> limits = settings.memory ? new_limits(slices, *slice, settings) : std::vector<Bytes>{};
+  const LiveSlice& slice = own_slice(slices, options.name);
+  if (const LiveSlice* outer = enclosing(slices, slice)) settings.require_within(*outer);
+  const std::vector<Bytes> limits = settings.memory ? new_limits(slices, slice, settings) : std::vector<Bytes>{};
 
-  // Guests read these in place, so each change is one store.
-  const Ledger ledger = Ledger::open(slice->dir.ledger());
-  const Mapping mapping(File::open(slice->dir.record(), O_RDWR), sizeof(Record), PROT_READ | PROT_WRITE);
+  const Ledger ledger = Ledger::open(slice.dir.ledger());
+  const Mapping mapping = slice.edit_record();
   Record& record = *mapping.as<Record>();
   for (size_t i = 0; i < limits.size(); ++i) record.device_array[i].limit.set(limits[i]);
   settings.apply_compute(record);
-  if (settings.cap && *settings.cap != slice->record.cap.get()) {
-    for (size_t i = 0; i < slice->record.device_count; ++i) ledger.meter(i).forgive();
+  if (settings.cap && *settings.cap != slice.record.cap.get()) {
+    for (size_t i = 0; i < slice.record.device_count; ++i) ledger.meter(i).forgive();
   }
 }
 

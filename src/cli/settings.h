@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "cli/commands.h"
-#include "core/registry.h"
+#include "core/reservations.h"
 
 namespace gpuslice::cli {
 
@@ -26,6 +26,9 @@ struct Settings {
 };
 
 /// "device 0 (H100) has 79.2 GiB, 31.2 GiB unreserved"
-std::string describe_room(const Device& device, size_t index, Bytes reserved);
+std::string describe_room(const Device& device, size_t index, const Reservations& reservations, bool for_swap);
+
+/// The figures, if the host cannot back `more` swappable memory.
+std::optional<std::string> host_shortage(const std::vector<LiveSlice>& slices, Bytes more);
 
 }  // namespace gpuslice::cli

@@ -1,10 +1,13 @@
 #include "cli/site.h"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 
-#include "core/error.h"
+#include "cli/commands.h"
+#include "cli/report.h"
 
 namespace gpuslice::cli {
 namespace {
@@ -41,6 +44,17 @@ devices::Inventory Site::inventory(bool fresh) const {
   devices::Inventory inventory = (fresh ? devices::discover : devices::recall_or_discover)(registry_.path());
   for (const std::string& problem : inventory.problems) say(problem);
   return inventory;
+}
+
+const LiveSlice& own_slice(const std::vector<LiveSlice>& slices, const std::string& name) {
+  const auto slice = std::find_if(slices.begin(), slices.end(),
+                                  [&](const LiveSlice& live) { return live.record.name() == trim(name); });
+  if (slice == slices.end()) throw flag_error("slice", name, "none has that name; `gpuslice ps` lists them");
+  if (geteuid() != 0 && geteuid() != slice->owner) {
+    throw flag_error("slice", name,
+                     fmt::format("belongs to {}; only its owner or root can change it", user_name(slice->owner)));
+  }
+  return *slice;
 }
 
 std::vector<Device> devices_within(const LiveSlice& slice) {

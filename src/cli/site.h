@@ -25,6 +25,9 @@ class Site {
   std::optional<LiveSlice> slice_;
 };
 
+/// The slice of that name. Throws unless this user may change it.
+const LiveSlice& own_slice(const std::vector<LiveSlice>& slices, const std::string& name);
+
 /// A slice's devices, at the size that it sees.
 std::vector<Device> devices_within(const LiveSlice& slice);
 

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <thread>
@@ -12,26 +13,44 @@
 namespace gpuslice {
 namespace {
 
-uint64_t checksum(const Seat& seat) {
+template <class Row>
+uint64_t checksum(const Row& row) {
   uint64_t sum = 0x9e3779b97f4a7c15;
-  for (const uint64_t word : std::bit_cast<std::array<uint64_t, sizeof(Seat) / 8>>(seat)) {
+  for (const uint64_t word : std::bit_cast<std::array<uint64_t, sizeof(Row) / 8>>(row)) {
     sum = std::rotl((sum ^ word) * 0xff51afd7ed558ccd, 31);
   }
   return sum;
 }
 
-/// Keeps the policy's arithmetic in range, whoever wrote the seat.
+// These keep the policies' arithmetic in range, whoever wrote the row.
+bool in_range(Time time) { return time >= kLongAgo && time < Time(Duration::max() / 2); }
+
+template <class Row>
+bool plausible_standing(const Row& row) {
+  return in_range(row.heartbeat) && in_range(row.last_active) && std::abs(row.virtual_time) < 1e18 && row.weight >= 1 &&
+         row.weight <= kMaxWeight && row.priority <= Priority::kHigh;
+}
+
 bool plausible(const Seat& seat) {
-  const auto in_range = [](Time time) { return time >= kLongAgo && time < Time(Duration::max() / 2); };
-  return in_range(seat.heartbeat) && in_range(seat.last_active) && in_range(seat.active_since) &&
-         in_range(seat.turn_since) && std::abs(seat.virtual_time) < 1e18 && seat.weight >= 1 &&
-         seat.weight <= kMaxWeight && seat.priority <= Priority::kHigh && seat.density <= 100;
+  return plausible_standing(seat) && in_range(seat.active_since) && in_range(seat.turn_since) && seat.density <= 100;
+}
+
+bool plausible(const Claim& claim) {
+  const auto small = [](const Claim::Part& part) { return part.resident + part.away + part.taking < Bytes{1ULL << 50}; };
+  return plausible_standing(claim) && in_range(claim.since) && claim.obstacle <= Obstacle::kStopped &&
+         claim.part_count <= kMaxDevices && claim.name.back() == '\0' &&
+         std::all_of(claim.part_array.begin(), claim.part_array.end(), small);
 }
 
 }  // namespace
 
-File Board::open_file(const std::string& state_dir, const Uuid& device) {
-  const std::string path = fmt::format("{}/turns-v1.{}", state_dir, to_string(device));
+std::string turns_path(const std::string& state_dir, const Uuid& device) {
+  return fmt::format("{}/turns-v1.{}", state_dir, to_string(device));
+}
+
+std::string swap_path(const std::string& state_dir) { return state_dir + "/swap-v1"; }
+
+File open_board_file(const std::string& path) {
   // Not O_CREAT: fs.protected_regular refuses that on another user's file in a sticky directory.
   for (int attempt = 0; attempt < 10; ++attempt) {
     if (File file = File::try_create(path, 0666)) return file;
@@ -42,35 +61,38 @@ File Board::open_file(const std::string& state_dir, const Uuid& device) {
   return File::open(path, O_RDWR);
 }
 
-Board::Board(std::string state_dir, const Uuid& device, Role role)
-    : state_dir_(std::move(state_dir)), device_(device), role_(role) {
-  take_seat();
+template <class Row>
+Board<Row>::Board(std::string path, Role role) : path_(std::move(path)), role_(role) {
+  take_row();
 }
 
-void Board::take_seat() {
-  File file = open_file(state_dir_, device_);
-  for (size_t number = 0; number < kMaxSeats; ++number) {
+template <class Row>
+void Board<Row>::take_row() {
+  File file = open_board_file(path_);
+  for (size_t number = 0; number < Row::kMost; ++number) {
     if (role_ == Role::kTenant && !file.lock_byte(static_cast<off_t>(number), F_WRLCK)) continue;
     bell_ = Mapping(file, sizeof image_.bell, PROT_READ);
     bell_.keep_from_children();
     file_ = std::move(file);
-    own_ = role_ == Role::kTenant ? number : kMaxSeats;
+    own_ = role_ == Role::kTenant ? number : Row::kMost;
     return;
   }
-  throw Error("{} processes already use this device, which is the most that can take turns", kMaxSeats);
+  throw Error("{} processes already take turns through {}, which is the most that can", Row::kMost, path_);
 }
 
-void Board::follow_file() noexcept {
+template <class Row>
+void Board<Row>::follow_file() noexcept {
   struct stat status {};
   if (fstat(file_.fd(), &status) != 0 || status.st_nlink != 0) return;
   try {
-    take_seat();
+    take_row();
   } catch (const std::exception&) {
     return;  // the old file still serves those who have it open
   }
 }
 
-bool Board::load(size_t& count) noexcept {
+template <class Row>
+bool Board<Row>::load(size_t& count) noexcept {
   image_.bell = 0;
   const size_t size = std::max(file_.read(writable_bytes_of(image_)), offsetof(Image, entries));
   const size_t entries = (size - offsetof(Image, entries)) / sizeof(Entry);
@@ -79,9 +101,10 @@ bool Board::load(size_t& count) noexcept {
   count = 0;
   for (size_t number = 0; number < entries; ++number) {
     const Entry& entry = image_.entries[number];
-    if (number == own_ || entry.seat.slice == 0) continue;
-    if (entry.checksum == checksum(entry.seat) && plausible(entry.seat)) {
-      others_[count++] = entry.seat;
+    if (number == own_ || entry.row.slice == 0) continue;
+    if (entry.checksum == checksum(entry.row) && plausible(entry.row)) {
+      numbers_[count] = static_cast<uint16_t>(number);
+      others_[count++] = entry.row;
     } else {
       clean = false;
     }
@@ -89,20 +112,34 @@ bool Board::load(size_t& count) noexcept {
   return clean;
 }
 
-std::span<const Seat> Board::read() noexcept {
+template <class Row>
+std::span<const Row> Board<Row>::read() noexcept {
   size_t count = 0;
-  if (!load(count)) load(count);  // a seat may have been caught half written
+  if (!load(count)) load(count);  // a row may have been caught half written
   return {others_.data(), count};
 }
 
-void Board::write(const Seat& seat, bool ring) noexcept {
-  // A write that fails leaves a seat that goes stale, and the others ignore it.
-  const Entry entry{seat, checksum(seat)};
+template <class Row>
+bool Board<Row>::alive(size_t index) const noexcept {
+  return file_.any_locked(numbers_[index], numbers_[index] + 1);
+}
+
+template <class Row>
+void Board<Row>::write(const Row& row, bool and_ring) noexcept {
+  // A write that fails leaves a row that goes stale, and the others ignore it.
+  const Entry entry{row, checksum(row)};
   written_ = entry.checksum;
   const auto offset = static_cast<off_t>(offsetof(Image, entries) + own_ * sizeof(Entry));
-  if (!file_.write(bytes_of(entry), offset) || !ring) return;
-  const auto fresh = static_cast<uint32_t>(entry.checksum);
-  if (file_.write(bytes_of(fresh))) futex_wake(bell_.as<void>());
+  if (file_.write(bytes_of(entry), offset) && and_ring) ring();
 }
+
+template <class Row>
+void Board<Row>::ring() const noexcept {
+  const auto fresh = static_cast<uint32_t>(Clock::now().time_since_epoch().count());
+  if (file_.write(bytes_of(fresh))) futex_wake(bell_.template as<void>());
+}
+
+template class Board<Seat>;
+template class Board<Claim>;
 
 }  // namespace gpuslice

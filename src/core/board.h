@@ -1,63 +1,72 @@
-// A device's `turns` file, where processes of every slice and user show each other their seats.
+// Files in which processes of every slice and user show each other a row each: a device's `turns`
+// file holds seats, and the machine's `swap` file holds claims.
 #pragma once
 
 #include <array>
 #include <span>
 #include <string>
 
+#include "core/claim.h"
 #include "core/device.h"
 #include "core/posix.h"
 #include "core/seat.h"
 
 namespace gpuslice {
 
+std::string turns_path(const std::string& state_dir, const Uuid& device);
+std::string swap_path(const std::string& state_dir);
+
+/// Makes the file, open to everyone, if it is missing.
+File open_board_file(const std::string& path);
+
+/// A tenant takes a free row. An observer only reads.
+enum class Role { kTenant, kObserver };
+
+/// Where to futex_wait for a ring.
+struct Bell {
+  const void* word;
+  uint32_t value;
+};
+
 /// Anyone can write to the file, so it is copied and checked, never used in place: a mapping would
-/// raise SIGBUS once someone truncated it. Each process rewrites its seat many times a second, which
+/// raise SIGBUS once someone truncated it. Each process rewrites its row many times a second, which
 /// mends any damage.
+template <class Row>
 class Board {
  public:
-  static constexpr size_t kMaxSeats = 512;
+  explicit Board(std::string path, Role role = Role::kTenant);
 
-  /// The file of this format for a device, made if it is missing.
-  static File open_file(const std::string& state_dir, const Uuid& device);
-
-  /// A tenant takes a free seat. An observer only reads.
-  enum class Role { kTenant, kObserver };
-  Board(std::string state_dir, const Uuid& device, Role role = Role::kTenant);
-
-  /// Everyone else's seats, valid until the next call.
-  std::span<const Seat> read() noexcept;
-  /// Whether the last `read` found our own seat changed.
+  /// Everyone else's rows, valid until the next call.
+  std::span<const Row> read() noexcept;
+  /// Whether the process that wrote one of those rows still lives.
+  [[nodiscard]] bool alive(size_t index) const noexcept;
+  /// Whether the last `read` found our own row changed.
   [[nodiscard]] bool damaged() const { return damaged_; }
-  /// With `ring`, also wakes those who wait.
-  void write(const Seat& seat, bool ring) noexcept;
+  void write(const Row& row, bool and_ring) noexcept;
+  /// Wakes those who wait.
+  void ring() const noexcept;
   /// Moves to a new file if this one has been removed.
   void follow_file() noexcept;
-  /// For a forked child, which must not keep its parent's seat.
+  /// For a forked child, which must not keep its parent's row.
   void close() noexcept { file_ = {}; }
 
-  /// Where to futex_wait for a ring after the last `read`.
-  struct Bell {
-    const void* word;
-    uint32_t value;
-  };
-  [[nodiscard]] Bell bell() const { return {bell_.as<void>(), image_.bell}; }
+  /// For a ring after the last `read`.
+  [[nodiscard]] Bell bell() const { return {bell_.template as<void>(), image_.bell}; }
 
  private:
   struct Entry {
-    Seat seat;
+    Row row;
     uint64_t checksum = 0;
   };
   struct Image {
     uint32_t bell = 0;
-    alignas(64) std::array<Entry, kMaxSeats> entries;
+    alignas(64) std::array<Entry, Row::kMost> entries;
   };
 
-  void take_seat();
+  void take_row();
   bool load(size_t& count) noexcept;
 
-  std::string state_dir_;
-  Uuid device_;
+  std::string path_;
   Role role_;
   File file_;
   Mapping bell_;
@@ -65,7 +74,11 @@ class Board {
   uint64_t written_ = 0;
   bool damaged_ = false;
   Image image_;
-  std::array<Seat, kMaxSeats> others_;
+  std::array<Row, Row::kMost> others_;
+  std::array<uint16_t, Row::kMost> numbers_{};
 };
+
+extern template class Board<Seat>;
+extern template class Board<Claim>;
 
 }  // namespace gpuslice

@@ -43,7 +43,7 @@ class Company {
   double others_load = 0;
 
  private:
-  std::array<Seat, Board::kMaxSeats> rivals_;
+  std::array<Seat, Seat::kMost> rivals_;
   size_t rival_count_ = 0;
 };
 

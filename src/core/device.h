@@ -42,6 +42,8 @@ struct Device {
   [[nodiscard]] std::string id() const;
 };
 
+inline bool can_swap(const Device& device) { return (device.apis & kCuda) != 0; }
+
 std::vector<std::string_view> api_names(uint32_t apis);
 
 /// The index of the device that an index, a UUID or a unique prefix of one names.

@@ -83,16 +83,39 @@ bool Ledger::charge(size_t device, Bytes size, std::optional<Bytes> limit) {
 
 void Ledger::release(size_t device, Bytes size) { own_->used[device] -= size.count; }
 
-std::vector<ProcessUse> Ledger::processes(size_t device) const {
+void Ledger::report(size_t device, const SwapUse& use) {
+  auto& [movable, swapped, on_host] = own_->swap[device];
+  movable = static_cast<uint32_t>(use.movable.count / kMiB);
+  swapped = static_cast<uint32_t>(use.swapped.count / kMiB);
+  on_host = static_cast<uint32_t>(use.on_host.count / kMiB);
+}
+
+std::vector<const Ledger::Account*> Ledger::holders(size_t device) const {
   const File file = File::try_open(path_.c_str(), O_RDONLY);
-  std::vector<ProcessUse> found;
+  std::vector<const Account*> found;
   off_t number = 0;
   for (const Account& account : accounts()) {
-    const Bytes used{account.used[device]};
-    if (used.count != 0 && (!file || file.any_locked(number, number + 1))) found.push_back({account.pid, used});
+    if (account.used[device] != 0 && (!file || file.any_locked(number, number + 1))) found.push_back(&account);
     ++number;
   }
   return found;
+}
+
+std::vector<ProcessUse> Ledger::processes(size_t device) const {
+  std::vector<ProcessUse> found;
+  for (const Account* account : holders(device)) found.push_back({account->pid, {account->used[device]}});
+  return found;
+}
+
+SwapUse Ledger::swap_use(size_t device) const {
+  SwapUse total;
+  for (const Account* account : holders(device)) {
+    const auto& [movable, swapped, on_host] = account->swap[device];
+    total.movable += {movable * kMiB};
+    total.swapped += {swapped * kMiB};
+    total.on_host += {on_host * kMiB};
+  }
+  return total;
 }
 
 Bytes Ledger::used(size_t device) const {
@@ -131,6 +154,7 @@ void Ledger::clear_dead_accounts() {
 void Ledger::clear(Account& account) {
   for (auto& bytes : account.used) bytes = 0;
   for (auto& bytes : account.pending) bytes = 0;
+  for (auto& use : account.swap) std::fill(use.begin(), use.end(), 0);
   account.pid = 0;
 }
 

@@ -21,6 +21,15 @@ struct ProcessUse {
   Bytes used;
 };
 
+/// Of the memory that a swappable slice uses.
+struct SwapUse {
+  Bytes movable;
+  /// The part of that which is not on the device.
+  Bytes swapped;
+  /// Host memory that has been taken to hold it.
+  Bytes on_host;
+};
+
 /// Each process writes only its own account, and holds a lock on the byte with that account's number.
 /// There is no running total to fall out of step, so SIGKILL at any point loses nothing.
 class Ledger {
@@ -40,10 +49,12 @@ class Ledger {
   /// exactly one succeeds.
   [[nodiscard]] bool charge(size_t device, Bytes size, std::optional<Bytes> limit);
   void release(size_t device, Bytes size);
+  void report(size_t device, const SwapUse& use);
 
   /// The living processes that hold memory on the device.
   [[nodiscard]] std::vector<ProcessUse> processes(size_t device) const;
   [[nodiscard]] Bytes used(size_t device) const;
+  [[nodiscard]] SwapUse swap_use(size_t device) const;
   [[nodiscard]] Meter& meter(size_t device) const { return layout_->meters[device]; }
 
  private:
@@ -52,6 +63,8 @@ class Ledger {
     std::array<std::atomic<uint64_t>, kMaxDevices> used;
     /// Being asked for at this instant.
     std::array<std::atomic<uint64_t>, kMaxDevices> pending;
+    /// A SwapUse, in MiB.
+    std::array<std::array<std::atomic<uint32_t>, 3>, kMaxDevices> swap;
   };
   struct Layout {
     FormatTag tag;
@@ -60,12 +73,14 @@ class Ledger {
     alignas(256) std::array<Meter, kMaxDevices> meters;
     std::array<Account, kMaxAccounts> accounts;
   };
-  static_assert(sizeof(Layout) == 256 + kMaxDevices * 256 + kMaxAccounts * 264);
+  static_assert(sizeof(Layout) == 256 + kMaxDevices * 256 + kMaxAccounts * 456);
   static constexpr FormatTag kTag{{"gpuslice-lg"}, 1};
 
   explicit Ledger(std::string path) : path_(std::move(path)) {}
   [[nodiscard]] std::span<Account> accounts() const;
   [[nodiscard]] Bytes sum(size_t device, bool with_pending) const;
+  /// Those of living processes that hold memory on the device.
+  [[nodiscard]] std::vector<const Account*> holders(size_t device) const;
   void clear_dead_accounts();
   static void clear(Account& account);
 

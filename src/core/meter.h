@@ -29,10 +29,16 @@ class Meter {
 
   /// Overlapping waits, in several threads or processes, count once.
   void add_held(Time from, Time to);
+  void add_moving(Duration time) { moving_ += time.count(); }
+  void note_refusal() { ++refusals_; }
   void note_gated(Time now) { gated_at_.store(now); }
 
   [[nodiscard]] Duration used() const { return Duration(used_.load()); }
   [[nodiscard]] Duration held() const { return Duration(held_.load()); }
+  /// Time spent moving memory to the host and back.
+  [[nodiscard]] Duration moving() const { return Duration(moving_.load()); }
+  /// Allocations that the limit has refused.
+  [[nodiscard]] uint64_t refusals() const { return refusals_; }
   [[nodiscard]] bool gated_recently(Time now) const { return gated_at_.load() > now - kWindow; }
   /// The part of the device's time used over the last kWindow, or since `started` if that is later.
   [[nodiscard]] double recent_use(Time now, Time started) const;
@@ -50,7 +56,9 @@ class Meter {
   std::atomic<int64_t> used_;
   std::atomic<int64_t> held_;
   /// The number of a kBucket period in the high half, and the microseconds used in it in the low.
-  std::array<std::atomic<uint64_t>, 26> buckets_;
+  std::array<std::atomic<uint64_t>, 24> buckets_;
+  std::atomic<int64_t> moving_;
+  std::atomic<uint64_t> refusals_;
 };
 
 static_assert(sizeof(Meter) == 256);

@@ -57,7 +57,9 @@ struct Record {
   Setting<Fraction> cap;
   Setting<uint32_t> weight{kDefaultWeight};
   Setting<Priority> priority{Priority::kNormal};
-  std::array<char, 19> unused{};
+  uint8_t swappable = 0;
+  Setting<uint8_t> suspended;
+  std::array<char, 17> unused{};
   std::array<char, kMaxNameLength + 1> name_bytes{};
   std::array<SliceDevice, kMaxDevices> device_array{};
 

@@ -1,6 +1,7 @@
 #include "core/registry.h"
 
 #include <sys/file.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -86,12 +87,13 @@ Fraction LiveSlice::cap() const {
   return tightest;
 }
 
-Bytes reserved(const std::vector<LiveSlice>& slices, const Uuid& device) {
-  Bytes total;
-  for (const LiveSlice& slice : slices) {
-    if (slice.enclosing.empty()) total += slice.limit(device).value_or(Bytes{});
-  }
-  return total;
+bool LiveSlice::suspended() const {
+  const auto is_suspended = [](const Record& slice) { return slice.suspended.get() != 0; };
+  return is_suspended(record) || std::any_of(enclosing.begin(), enclosing.end(), is_suspended);
+}
+
+Mapping LiveSlice::edit_record() const {
+  return {File::open(dir.record(), O_RDWR), sizeof(Record), PROT_READ | PROT_WRITE};
 }
 
 Registry::Registry(std::string path) : path_(std::move(path)) {

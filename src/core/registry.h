@@ -27,10 +27,11 @@ struct LiveSlice {
   [[nodiscard]] Fraction cap() const;
   /// Weight and priority are the outermost slice's.
   [[nodiscard]] const Record& outermost() const { return enclosing.empty() ? record : enclosing.back(); }
+  [[nodiscard]] bool swappable() const { return outermost().swappable != 0; }
+  [[nodiscard]] bool suspended() const;
+  /// A mapping of the Record that guests read in place, so each change is one store.
+  [[nodiscard]] Mapping edit_record() const;
 };
-
-/// What slices have reserved of a device. A slice inside another reserves nothing more.
-Bytes reserved(const std::vector<LiveSlice>& slices, const Uuid& device);
 
 class Registry {
  public:

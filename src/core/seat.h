@@ -9,6 +9,8 @@ namespace gpuslice {
 
 /// What one process tells the others on a device about itself.
 struct Seat {
+  static constexpr size_t kMost = 512;
+
   enum Flag : uint8_t {
     kBusy = 1,       ///< has unfinished work on the device
     kActive = 2,     ///< busy, or in one of its usual short pauses

@@ -28,6 +28,14 @@ class Slice {
   /// Whether this process has ever been charged for the device.
   [[nodiscard]] virtual bool ever_charged(size_t device) const noexcept = 0;
 
+  /// Its name, weight, priority and whether it is swappable hold for the slices inside it.
+  [[nodiscard]] virtual const Record& outermost() const noexcept = 0;
+  [[nodiscard]] virtual bool suspended() const noexcept = 0;
+  // For `ps`.
+  virtual void report(size_t device, const SwapUse& use) noexcept = 0;
+  virtual void note_moving(size_t device, Duration time) noexcept = 0;
+  virtual void note_held(size_t device, Time from, Time to) noexcept = 0;
+
   /// Null, after an explanation, if the device's time cannot be shared.
   virtual Pacer* pacer(size_t device) noexcept = 0;
   /// Whether a cap, a weight or a priority was asked for.
@@ -75,6 +83,31 @@ class Charge {
   Slice* slice_ = nullptr;
   size_t device_ = 0;
   Bytes size_;
+};
+
+/// How the memory gate treats what a thread allocates.
+enum class Allocation : uint8_t {
+  kOrdinary,  ///< charged, after a wait for room if need be
+  kUnwaited,  ///< charged; the thread is one that room may be waiting for
+  kPrepaid,   ///< movable memory, which is already charged and has its room
+};
+
+}  // namespace gpuslice::guest
+
+/// This thread's.
+GPUSLICE_EXPORT gpuslice::guest::Allocation* gpuslice_allocation_1() noexcept;
+
+namespace gpuslice::guest {
+
+class AllocatingAs {
+ public:
+  explicit AllocatingAs(Allocation kind) : before_(std::exchange(*gpuslice_allocation_1(), kind)) {}
+  AllocatingAs(const AllocatingAs&) = delete;
+  AllocatingAs& operator=(const AllocatingAs&) = delete;
+  ~AllocatingAs() { *gpuslice_allocation_1() = before_; }
+
+ private:
+  Allocation before_;
 };
 
 }  // namespace gpuslice::guest

@@ -77,21 +77,25 @@ class Kernels:
         module = out(c_void_p, cuda.cuModuleLoad, bytes(Path(__file__).with_name("kernels.ptx")))
         self._spin = out(c_void_p, cuda.cuModuleGetFunction, module, b"spin")
         self._await = out(c_void_p, cuda.cuModuleGetFunction, module, b"await_flag")
+        self._add = out(c_void_p, cuda.cuModuleGetFunction, module, b"add_one")
         self.words = (c_uint * 1024).from_buffer(mmap.mmap(fd, 4096))
         keep.append(self.words)
         must(cuda.cuMemHostRegister_v2(self.words, c_size_t(4096), 2))
         self._address = out(c_uint64, cuda.cuMemHostGetDevicePointer_v2, self.words, 0).value
 
-    def _launch(self, kernel, on, *values):
+    def _launch(self, kernel, on, *values, width=1):
         values = [c_uint64(value) for value in values]
         parameters = (c_void_p * len(values))(*map(ctypes.addressof, values))
-        return cuda.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, on, parameters, None)
+        return cuda.cuLaunchKernel(kernel, width, 1, 1, width, 1, 1, 0, on, parameters, None)
 
     def try_spin(self, seconds, on=None, word=0):
         return self._launch(self._spin, on, self._address + 4 * word, int(seconds * 1e9))
 
     def spin(self, seconds, on=None, word=0):
         must(self.try_spin(seconds, on, word))
+
+    def add_one(self, address, count, on=None):
+        return self._launch(self._add, on, address.value, count, width=256)
 
     def await_flag(self, word, on=None):
         must(self._launch(self._await, on, self._address + 4 * word))

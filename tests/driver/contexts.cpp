@@ -77,6 +77,11 @@ API cuDeviceGetName(char* name, int size, CUdevice device) {
   return CUDA_SUCCESS;
 }
 
+API cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
+  *value = attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED ? 1 : 0;
+  return CUDA_SUCCESS;
+}
+
 API cuDeviceTotalMem_v2(size_t* total, CUdevice device) {
   *total = kGpus[devices().at(device).gpu].total;
   return CUDA_SUCCESS;
@@ -155,7 +160,14 @@ API cuCtxDestroy_v2(CUcontext context) {
 
 API cuCtxSynchronize() {
   auto held = lock();
-  Engine::get().wait(held, [] { return idle(current()); });
+  spoil_captures(current());
+  // Only for what has been launched so far.
+  const auto left = std::make_shared<size_t>(0);
+  for (const std::shared_ptr<Lane>& lane : busy_lanes(current())) {
+    ++*left;
+    Engine::get().submit(lane, {.finish = [left] { --*left; }});
+  }
+  Engine::get().wait(held, [&] { return *left == 0; });
   return CUDA_SUCCESS;
 }
 

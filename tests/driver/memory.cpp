@@ -1,4 +1,7 @@
-// The test driver's memory. Addresses are only names; nothing lies behind them.
+// The test driver's memory. A device address is an address in the process.
+#include <sys/mman.h>
+
+#include "card.h"
 #include "state.h"
 
 using namespace test_driver;
@@ -11,7 +14,6 @@ struct Block {
 };
 
 struct Memory {
-  CUdeviceptr next_address = CUdeviceptr{1} << 40;
   std::map<CUdeviceptr, Block> blocks;
   /// Freed stream-ordered memory, kept until a trim.
   std::multimap<size_t, module::Handle> pool;
@@ -25,14 +27,15 @@ Memory& memory() {
 size_t in_pages(size_t size) { return (size + 2 * kMiB - 1) / (2 * kMiB) * 2 * kMiB; }
 
 CUresult hand_out(CUdeviceptr* address, Block block) {
-  *address = memory().next_address += CUdeviceptr{1} << 20;
+  *address = reinterpret_cast<CUdeviceptr>(
+      mmap(nullptr, block.size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
   memory().blocks[*address] = block;
   return CUDA_SUCCESS;
 }
 
-CUresult allocate(CUdeviceptr* address, size_t size, module::Handle parent, bool on_host = false) {
+CUresult allocate(CUdeviceptr* address, size_t size, module::Handle parent) {
   const auto held = lock();
-  const module::Handle handle = module::allocate(parent, in_pages(size), on_host);
+  const module::Handle handle = module::allocate(parent, in_pages(size));
   return handle != 0 ? hand_out(address, {handle, in_pages(size)}) : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -40,6 +43,7 @@ CUresult release(CUdeviceptr address, bool to_pool) {
   const auto held = lock();
   const auto node = memory().blocks.extract(address);
   if (node.empty()) return CUDA_ERROR_INVALID_VALUE;
+  munmap(reinterpret_cast<void*>(address), node.mapped().size);
   if (node.mapped().handle == 0) return CUDA_SUCCESS;
   if (to_pool) {
     memory().pool.emplace(node.mapped().size, node.mapped().handle);
@@ -47,6 +51,13 @@ CUresult release(CUdeviceptr address, bool to_pool) {
     module::free(node.mapped().handle);
   }
   return CUDA_SUCCESS;
+}
+
+CUresult copy(void* to, const void* from, size_t size, CUstream stream) {
+  constexpr size_t kBytesPerNanosecond = 20;
+  return submit(stream, {.length = std::chrono::nanoseconds(size / kBytesPerNanosecond),
+                         .finish = [=] { std::memcpy(to, from, size); },
+                         .yields = true});
 }
 
 }  // namespace
@@ -57,9 +68,9 @@ struct CUmemPoolHandle_st {
 
 API cuMemAlloc_v2(CUdeviceptr* address, size_t size) { return allocate(address, size, current()->group); }
 
-API cuMemAllocManaged(CUdeviceptr* address, size_t, unsigned) {
+API cuMemAllocManaged(CUdeviceptr* address, size_t size, unsigned) {
   const auto held = lock();
-  return hand_out(address, {});
+  return hand_out(address, {0, size});
 }
 
 API cuMemFree_v2(CUdeviceptr address) {
@@ -68,7 +79,8 @@ API cuMemFree_v2(CUdeviceptr address) {
 }
 
 API cuMemGetInfo_v2(size_t* free, size_t* total) {
-  *free = *total = kGpus[devices().at(current()->device).gpu].total;
+  *total = kGpus[devices().at(current()->device).gpu].total;
+  *free = card::free_bytes(devices().at(current()->device).gpu);
   return CUDA_SUCCESS;
 }
 
@@ -87,6 +99,13 @@ API cuDeviceGetDefaultMemPool(CUmemoryPool* pool, CUdevice) {
   return CUDA_SUCCESS;
 }
 
+API cuDeviceGetMemPool(CUmemoryPool* pool, CUdevice device) { return cuDeviceGetDefaultMemPool(pool, device); }
+
+API cuMemPoolGetAttribute(CUmemoryPool, CUmemPool_attribute, void* value) {
+  *static_cast<cuuint64_t*>(value) = 0;
+  return CUDA_SUCCESS;
+}
+
 API cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
   *pool = new CUmemPoolHandle_st{properties->allocType == CU_MEM_ALLOCATION_TYPE_MANAGED};
   return CUDA_SUCCESS;
@@ -102,21 +121,6 @@ API cuMemPoolTrimTo(CUmemoryPool, size_t) {
   return CUDA_SUCCESS;
 }
 
-API cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size, const CUmemAllocationProp* properties,
-                unsigned long long) {
-  const auto held = lock();
-  const bool on_host = properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE;
-  const module::Handle device = devices().at(on_host ? 0 : properties->location.id).object;
-  const CUresult result = allocate(handle, size, device, on_host);
-  if (result != CUDA_SUCCESS) return result;
-  // Only a duplicate keeps it alive.
-  module::Handle& object = memory().blocks[*handle].handle;
-  module::free(std::exchange(object, module::duplicate(device, object)));
-  return CUDA_SUCCESS;
-}
-
-API cuMemRelease(CUmemGenericAllocationHandle handle) { return release(handle, false); }
-
 API cuMemHostRegister_v2(void*, size_t, unsigned) { return CUDA_SUCCESS; }
 
 API cuMemHostGetDevicePointer_v2(CUdeviceptr* address, void* host, unsigned) {
@@ -124,7 +128,17 @@ API cuMemHostGetDevicePointer_v2(CUdeviceptr* address, void* host, unsigned) {
   return CUDA_SUCCESS;
 }
 
-API cuMemcpyDtoH_v2(void* host, CUdeviceptr, size_t size) {
-  std::memset(host, 0, size);
+API cuMemHostUnregister(void*) { return CUDA_SUCCESS; }
+
+API cuMemcpyDtoHAsync_v2(void* host, CUdeviceptr device, size_t size, CUstream stream) {
+  return copy(host, reinterpret_cast<void*>(device), size, stream);
+}
+
+API cuMemcpyHtoDAsync_v2(CUdeviceptr device, const void* host, size_t size, CUstream stream) {
+  return copy(reinterpret_cast<void*>(device), host, size, stream);
+}
+
+API cuMemcpyDtoH_v2(void* host, CUdeviceptr device, size_t size) {
+  cuMemcpyDtoHAsync_v2(host, device, size, nullptr);
   return cuCtxSynchronize();
 }

@@ -11,7 +11,10 @@
 #include <array>
 #include <atomic>
 #include <cstdlib>
+#include <map>
+#include <memory>
 
+#include "card.h"
 #include "machine.h"
 
 namespace test_driver::module {
@@ -54,6 +57,23 @@ Handle new_handle() {
   return next++;
 }
 
+/// The module's own books. Callers hold the test driver's lock.
+struct Object {
+  Handle parent;
+  size_t gpu;
+  std::shared_ptr<void> memory;
+};
+
+std::map<Handle, Object>& objects() {
+  static auto* const all = new std::map<Handle, Object>;
+  return *all;
+}
+
+Handle note(Handle object, Handle parent, std::shared_ptr<void> memory = nullptr) {
+  objects()[object] = {parent, objects().at(parent).gpu, std::move(memory)};
+  return object;
+}
+
 /// The long form has 12 words, and the short one 8.
 template <size_t kWords>
 Handle make(Handle parent, uint32_t object_class, void* parameters) {
@@ -75,27 +95,34 @@ Handle open_gpu(size_t gpu) {
   void* parameters = answer.data();
   std::memcpy(&control[4], &parameters, sizeof parameters);
   send(0x2A, control);
+  objects()[device] = {kClient, gpu};
   return device;
 }
 
-Handle make_group(Handle parent) { return make<12>(parent, 0xa06c, nullptr); }
+Handle make_group(Handle parent) { return note(make<12>(parent, 0xa06c, nullptr), parent); }
 
 Handle allocate(Handle parent, size_t size, bool on_host) {
   static std::atomic<unsigned> count{0};
   std::array<uint64_t, 16> parameters{};
   parameters[8] = size;
-  return (count++ % 2 == 0 ? make<12> : make<8>)(parent, on_host ? 0x3e : 0x40, parameters.data());
+  const Handle object = (count++ % 2 == 0 ? make<12> : make<8>)(parent, on_host ? 0x3e : 0x40, parameters.data());
+  if (object == 0 || on_host) return object != 0 ? note(object, parent) : 0;
+  const size_t gpu = objects().at(parent).gpu;
+  if (card::take(gpu, size)) return note(object, parent, {nullptr, [=](void*) { card::give_back(gpu, size); }});
+  free(object);
+  return 0;
 }
 
 Handle duplicate(Handle parent, Handle original) {
   Words<7> request{kClient, parent, new_handle(), kClient, original};
   send(0x34, request);
-  return request[2];
+  return note(request[2], parent, objects().at(original).memory);
 }
 
 void free(Handle object) {
   Words<4> request{kClient, 0, object};
   send(0x29, request);
+  std::erase_if(objects(), [&](const auto& entry) { return entry.first == object || entry.second.parent == object; });
 }
 
 }  // namespace test_driver::module

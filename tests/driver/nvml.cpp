@@ -1,4 +1,5 @@
 // The test driver's libnvidia-ml.so.1.
+#include "card.h"
 #include "devices/nvidia/nvml_api.h"
 #include "machine.h"
 
@@ -11,6 +12,8 @@ namespace {
 constexpr size_t kSetAside = 300 * kMiB;
 
 const Gpu& gpu_of(nvmlDevice_t device) { return *reinterpret_cast<const Gpu*>(device); }
+
+size_t free_on(nvmlDevice_t device) { return card::free_bytes(&gpu_of(device) - kGpus.data()); }
 
 template <class Matches>
 nvmlReturn_t find(nvmlDevice_t* device, Matches matches) {
@@ -55,7 +58,8 @@ API nvmlDeviceGetUUID(nvmlDevice_t device, char* id, unsigned size) {
 }
 
 API nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t* memory) {
-  *memory = {.total = gpu_of(device).total + kSetAside, .free = gpu_of(device).total, .used = kSetAside};
+  *memory = {.total = gpu_of(device).total + kSetAside, .free = free_on(device)};
+  memory->used = memory->total - memory->free;
   return NVML_SUCCESS;
 }
 
@@ -63,6 +67,7 @@ API nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t* memory) {
   *memory = {.version = memory->version,
              .total = gpu_of(device).total + kSetAside,
              .reserved = kSetAside,
-             .free = gpu_of(device).total};
+             .free = free_on(device)};
+  memory->used = gpu_of(device).total - memory->free;
   return NVML_SUCCESS;
 }

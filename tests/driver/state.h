@@ -34,6 +34,9 @@ struct Device {
 std::deque<Device>& devices();
 CUcontext current();
 bool idle(CUcontext context);
+CUresult submit(CUstream stream, Work work);
+std::vector<std::shared_ptr<Lane>> busy_lanes(CUcontext context);
+void spoil_captures(CUcontext context);
 void forget_streams(CUcontext context);
 
 inline std::unique_lock<std::recursive_mutex> lock() { return std::unique_lock(Engine::get().mutex); }

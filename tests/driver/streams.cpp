@@ -1,5 +1,6 @@
 // The test driver's streams, events, graphs, and the kernels of tests/clients/kernels.ptx.
 #include <algorithm>
+#include <span>
 #include <string>
 
 #include "state.h"
@@ -27,7 +28,7 @@ struct CUevent_st {
 };
 
 struct CUfunc_st {
-  bool waits;
+  std::string name;
 };
 
 namespace {
@@ -67,7 +68,9 @@ bool spoils_captures(CUcontext context, CUstream queried) {
   return spoils;
 }
 
-CUresult submit(CUstream handle, Work work) {
+}  // namespace
+
+CUresult test_driver::submit(CUstream handle, Work work) {
   auto held = lock();
   CUstream stream = resolve(handle);
   if (stream->capture != nullptr) {
@@ -80,11 +83,23 @@ CUresult submit(CUstream handle, Work work) {
   return CUDA_SUCCESS;
 }
 
-}  // namespace
-
 bool test_driver::idle(CUcontext context) {
   return std::all_of(context->streams.begin(), context->streams.end(),
                      [](CUstream stream) { return stream->lane->work.empty(); });
+}
+
+std::vector<std::shared_ptr<Lane>> test_driver::busy_lanes(CUcontext context) {
+  std::vector<std::shared_ptr<Lane>> lanes;
+  for (CUstream stream : context->streams) {
+    if (!stream->lane->work.empty()) lanes.push_back(stream->lane);
+  }
+  return lanes;
+}
+
+void test_driver::spoil_captures(CUcontext context) {
+  for (CUstream stream : context->streams) {
+    if (stream->capture != nullptr) stream->capture->spoiled = true;
+  }
 }
 
 void test_driver::forget_streams(CUcontext context) {
@@ -106,6 +121,12 @@ API cuStreamDestroy_v2(CUstream stream) {
 API cuStreamGetCtx(CUstream stream, CUcontext* context) {
   const auto held = lock();
   *context = resolve(stream)->context;
+  return CUDA_SUCCESS;
+}
+
+API cuStreamGetId(CUstream stream, unsigned long long* id) {
+  const auto held = lock();
+  *id = reinterpret_cast<uintptr_t>(resolve(stream));  // streams are never deleted
   return CUDA_SUCCESS;
 }
 
@@ -219,14 +240,20 @@ API cuGraphLaunch(CUgraphExec exec, CUstream stream) {
 API cuModuleLoad(CUmodule*, const char*) { return CUDA_SUCCESS; }
 
 API cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
-  *function = new CUfunc_st{std::string_view(name) == "await_flag"};
+  *function = new CUfunc_st{name};
   return CUDA_SUCCESS;
 }
 
 API cuLaunchKernel(CUfunction function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
                    CUstream stream, void** parameters, void**) {
   auto* word = *static_cast<std::atomic<uint32_t>**>(parameters[0]);
-  if (function->waits) return submit(stream, {.ready = [word] { return *word != 0; }});
+  if (function->name == "add_one") {
+    const std::span words(*static_cast<uint32_t**>(parameters[0]), *static_cast<size_t*>(parameters[1]));
+    return submit(stream, {.length = std::chrono::microseconds(100), .finish = [words] {
+                             for (uint32_t& each : words) ++each;
+                           }});
+  }
+  if (function->name == "await_flag") return submit(stream, {.ready = [word] { return *word != 0; }});
   return submit(stream, {.length = std::chrono::nanoseconds(*static_cast<int64_t*>(parameters[1])),
                          .finish = [word] { ++*word; }});
 }

@@ -120,7 +120,7 @@ def test_a_running_slice_of_format_1_is_read_whole(cuda):
         + meter.ljust(4096, b"\0")
         + struct.pack("i4xQ", 77, 6 * MIB)
     )
-    (directory / "ledger").write_bytes(ledger.ljust(274_688, b"\0"))
+    (directory / "ledger").write_bytes(ledger.ljust(471_296, b"\0"))
 
     with open(directory / "record") as record, open(directory / "ledger", "r+") as accounts:
         lock_byte(record, (2 << 24) + 77, fcntl.F_RDLCK)

@@ -84,6 +84,25 @@ def torch_sharing():
     return tensor.sum().item(), torch.cuda.mem_get_info()[1]
 
 
+def torch_nccl():
+    import torch
+    import torch.distributed as group
+
+    group.init_process_group("nccl", store=group.HashStore(), rank=0, world_size=1, device_id=torch.device("cuda:0"))
+    backend = group.group.WORLD._get_backend(torch.device("cuda"))
+    pool = torch.cuda.MemPool(backend.mem_allocator)
+    with torch.cuda.use_mem_pool(pool):
+        registered = torch.arange(2**20, device="cuda")
+    backend.register_mem_pool(pool)
+    for _ in range(200):
+        group.all_reduce(registered)
+        registered += 1
+    result = registered.sum().item(), torch.cuda.mem_get_info()[1]
+    backend.deregister_mem_pool(pool)
+    group.destroy_process_group()
+    return result
+
+
 def jax():
     import jax
 

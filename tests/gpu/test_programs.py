@@ -1,9 +1,11 @@
-"""Real programs on a real NVIDIA GPU give the same results in a capped slice as outside one."""
+"""Real programs on a real NVIDIA GPU give the same results in a capped slice, and in one that is
+swapped out again and again, as outside one."""
 
 import json
 import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,6 +15,7 @@ pytestmark = pytest.mark.real_gpu_only
 
 LIMIT = 4 * 2**30
 ALLOCATOR = "PYTORCH_CUDA_ALLOC_CONF"
+WAYS = {"bare": [], "capped": ["--compute", "50%"], "swapped": ["--swap"]}
 CASES = {
     "torch-native": ("torch_allocator", {}),
     "torch-expandable": ("torch_allocator", {ALLOCATOR: "expandable_segments:True"}),
@@ -21,6 +24,7 @@ CASES = {
     "torch-graphs": ("torch_graphs", {}),
     "torch-workers": ("torch_workers", {}),
     "torch-sharing": ("torch_sharing", {}),
+    "torch-nccl": ("torch_nccl", {"NCCL_SOCKET_IFNAME": "lo"}),
     "jax": ("jax", {}),
     "cupy": ("cupy", {}),
     "pynvml": ("pynvml", {}),
@@ -32,23 +36,30 @@ CASES = {
 def outcomes(build):
     """All at once, because they are slow to start."""
 
-    def run(case, sliced):
+    gpuslice = build / "bin/gpuslice"
+
+    def run(case, way):
         program, variables = CASES[case]
-        launcher = [build / "bin/gpuslice", "run", "--memory", "4G", "--compute", "50%", "--"] if sliced else []
-        if not sliced:  # bare JAX would take three quarters of the card from the others
+        launcher = [gpuslice, "run", "--name", f"{case}-{way}", "--memory", "4G", *WAYS[way], "--"] if WAYS[way] else []
+        if not launcher:  # bare JAX would take three quarters of the card from the others
             variables = variables | {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.05"}
-        command = [*launcher, sys.executable, Path(__file__).with_name("programs.py"), program]
-        return subprocess.run(
-            command, env=os.environ | variables, capture_output=True, text=True, timeout=120, check=False
-        )
+        command = ["timeout", "120", *launcher, sys.executable, Path(__file__).with_name("programs.py"), program]
+        with ThreadPoolExecutor(1) as pool:
+            outcome = pool.submit(subprocess.run, command, env=os.environ | variables, capture_output=True, text=True)
+            while way == "swapped" and not outcome.done():
+                for verb in ("suspend", "resume"):
+                    subprocess.run([gpuslice, verb, f"{case}-{way}"], capture_output=True, check=False)
+                time.sleep(0.25)
+        return outcome.result()
 
-    with ThreadPoolExecutor(2 * len(CASES)) as pool:
-        return {(case, sliced): pool.submit(run, case, sliced) for case in CASES for sliced in (True, False)}
+    with ThreadPoolExecutor(len(WAYS) * len(CASES)) as pool:
+        return {(case, way): pool.submit(run, case, way) for case in CASES for way in WAYS}
 
 
+@pytest.mark.parametrize("way", ["capped", "swapped"])
 @pytest.mark.parametrize("case", CASES)
-def test_same_result_on_a_smaller_gpu(outcomes, case):
-    inside, outside = (outcomes[case, sliced].result() for sliced in (True, False))
+def test_same_result_on_a_smaller_gpu(outcomes, case, way):
+    inside, outside = outcomes[case, way].result(), outcomes[case, "bare"].result()
     assert outside.returncode == 0, outside.stderr[-1500:]
     assert inside.returncode == 0, inside.stderr[-1500:]
     assert "gpuslice:" not in inside.stderr

@@ -77,12 +77,13 @@ TEST(Ledger, OfManyWhoAskAtOnceExactlyOneWins) {
 
 RC_GTEST_PROP(Board, GarbageIsIgnoredNoticedAndMended, ()) {
   const Scratch scratch;
-  Board first(scratch.path, {});
-  Board second(scratch.path, {});
+  const std::string path = turns_path(scratch.path, {});
+  Board<Seat> first(path);
+  Board<Seat> second(path);
   first.write({.slice = 1}, true);
   second.write({.slice = 2}, true);
   const auto garbage = *rc::gen::scale(20, rc::gen::arbitrary<std::vector<uint8_t>>());
-  const File file = Board::open_file(scratch.path, {});
+  const File file = open_board_file(path);
   RC_ASSERT(ftruncate(file.fd(), 0) == 0 && file.write(std::as_bytes(std::span(garbage))));
   RC_ASSERT(first.read().empty() && first.damaged());
 

@@ -3,15 +3,11 @@
 
 #include <cmath>
 
+#include "generators.h"
 #include "simulation.h"
 
 namespace gpuslice::testing {
 namespace {
-
-template <class T>
-T between(T least, T most) {
-  return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange<T>(least, most + 1));
-}
 
 std::vector<JobSpec> busy_jobs(uint32_t most_weight) {
   std::vector<JobSpec> jobs(between<size_t>(2, 5));

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdarg>
 
+#include "guest/nvidia/fixed_room.h"
 #include "guest/nvidia/rm_objects.h"
 #include "guest/per_process.h"
 #include "guest/preload/next.h"
@@ -16,6 +17,8 @@ constinit Next<int(int, unsigned long, ...)> next_ioctl("ioctl");
 
 /// The largest page that the module rounds an allocation up to.
 constexpr uint64_t kPage = 2 * kMiB;
+
+constinit thread_local Allocation allocating = Allocation::kOrdinary;
 
 struct Call {
   int fd;
@@ -44,18 +47,22 @@ size_t device_of(const Slice& slice, RmObjects::Name parent) {
 }
 
 /// Null to refuse.
-std::shared_ptr<Charge> reserve(RmObjects::Name parent, uint64_t size) noexcept {
+std::shared_ptr<Charge> reserve(RmObjects::Name parent, uint64_t size, FixedRoom& room) noexcept {
   return guarded<std::shared_ptr<Charge>>(nullptr, [&]() -> std::shared_ptr<Charge> {
     Slice* slice = gpuslice_slice_1();
     if (slice == nullptr) return nullptr;
+    if (allocating == Allocation::kPrepaid) return std::make_shared<Charge>();
     if (!slice->launches_paced && slice->needs_pacing()) {
       throw Error(
           "this program reaches the GPU other than through the slice's CUDA or OpenCL library (by Vulkan, "
           "OpenGL or an RPATH to the driver), so its compute settings cannot be enforced");
     }
     const Bytes rounded{(Bytes{size} + Bytes{kPage - 1}).count / kPage * kPage};
-    auto charge = std::make_shared<Charge>(*slice, device_of(*slice, parent), rounded);
-    return *charge ? charge : nullptr;
+    const size_t device = device_of(*slice, parent);
+    auto charge = std::make_shared<Charge>(*slice, device, rounded);
+    if (!*charge) return nullptr;
+    if (allocating == Allocation::kOrdinary) room.wait_for(*slice, device, rounded);
+    return charge;
   });
 }
 
@@ -75,7 +82,8 @@ int observe(const Call& call, const uint32_t& status, Note note) {
 /// The request's handle and size are read again afterwards: the module fills them in.
 template <class Request>
 int allocate_memory(const Call& call, Request& request, const uint64_t& size) {
-  const std::shared_ptr<Charge> charge = reserve({request.client, request.parent}, size);
+  FixedRoom room;
+  const std::shared_ptr<Charge> charge = reserve({request.client, request.parent}, size, room);
   if (!charge) {
     request.status = rm::kNoMemory;  // the driver then reports it as it would a full card
     return 0;
@@ -163,3 +171,5 @@ int hook_ioctl(int fd, unsigned long request, ...) {
 }
 
 }  // namespace gpuslice::guest::nvidia
+
+gpuslice::guest::Allocation* gpuslice_allocation_1() noexcept { return &gpuslice::guest::nvidia::allocating; }

@@ -22,7 +22,7 @@ uint32_t* open_word() {
 }  // namespace
 
 Brake::Brake(const std::string& state_dir, const Uuid& device, const Record& outermost)
-    : record_(outermost), board_(state_dir, device, Board::Role::kObserver), word_(open_word()) {
+    : record_(outermost), board_(turns_path(state_dir, device), Role::kObserver), word_(open_word()) {
   start_thread<&Brake::watch>(*this);
 }
 

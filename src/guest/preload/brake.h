@@ -30,7 +30,7 @@ class Brake {
   [[noreturn]] void watch();
 
   const Record& record_;
-  Board board_;
+  Board<Seat> board_;
   uint32_t* word_;
   std::atomic<Time> armed_at_{kLongAgo};
   std::atomic<Time> last_shut_{kLongAgo};

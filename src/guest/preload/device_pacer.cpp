@@ -25,7 +25,7 @@ DevicePacer::DevicePacer(const std::string& state_dir, const Uuid& uuid, std::sp
       device_(device),
       state_dir_(state_dir),
       uuid_(uuid),
-      board_(state_dir, uuid),
+      board_(turns_path(state_dir, uuid)),
       turns_(levels.back().record().id, levels.back().meter(device).virtual_time()),
       jitter_(static_cast<uint32_t>(Clock::now().time_since_epoch().count())),
       sampled_at_(Clock::now()) {
@@ -96,7 +96,7 @@ void DevicePacer::admit(Queue& queue) noexcept {
 
     const bool by_policy = plan_.horizon == Duration{};
     const Duration timeout = pause(queue, now, now - arrived);
-    const Board::Bell bell = board_.bell();
+    const Bell bell = board_.bell();
     ++waiters_;
     lock.unlock();
     futex_wait(bell.word, bell.value, timeout);

@@ -63,7 +63,7 @@ class DevicePacer final : public Pacer {
 
   std::mutex mutex_;
   std::vector<Queue*> queues_;
-  Board board_;
+  Board<Seat> board_;
   Turns turns_;
   /// Made when a higher slice first appears.
   std::optional<Brake> brake_;

@@ -69,6 +69,7 @@ class Tenant final : public Slice {
     for (size_t i = 0; i < levels_.size(); ++i) {
       if (!levels_[i].ledger.charge(levels_[i].index[device], size, levels_[i].limit(device))) {
         release_from(std::span(levels_).first(i), device, size);
+        for (const Level& level : levels_) level.meter(device).note_refusal();
         return false;
       }
     }
@@ -81,6 +82,25 @@ class Tenant final : public Slice {
   }
 
   [[nodiscard]] bool ever_charged(size_t device) const noexcept override { return ever_charged_[device]; }
+
+  [[nodiscard]] const Record& outermost() const noexcept override { return levels_.back().record(); }
+
+  [[nodiscard]] bool suspended() const noexcept override {
+    return std::any_of(levels_.begin(), levels_.end(), [](const Level& level) { return level.record().suspended.get() != 0; });
+  }
+
+  void report(size_t device, const SwapUse& use) noexcept override {
+    if (inherited_ || !has_accounts_) return;
+    for (Level& level : levels_) level.ledger.report(level.index[device], use);
+  }
+
+  void note_moving(size_t device, Duration time) noexcept override {
+    for (const Level& level : levels_) level.meter(device).add_moving(time);
+  }
+
+  void note_held(size_t device, Time from, Time to) noexcept override {
+    for (const Level& level : levels_) level.meter(device).add_held(from, to);
+  }
 
   Pacer* pacer(size_t device) noexcept override {
     return guarded<Pacer*>(nullptr, [&] {

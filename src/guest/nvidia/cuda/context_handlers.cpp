@@ -2,6 +2,7 @@
 
 #include "guest/nvidia/cuda/managed.h"
 #include "guest/nvidia/cuda/streams.h"
+#include "guest/nvidia/swap/swap.h"
 #include "guest/nvidia/visible.h"
 
 namespace gpuslice::guest::nvidia {
@@ -19,11 +20,12 @@ template <class Destroy>
 CUresult destroy(CUcontext context, Destroy destroy_it) noexcept {
   return guarded(CUDA_ERROR_OUT_OF_MEMORY, [&] {
     CUresult result = CUDA_SUCCESS;
-    Streams::get().destroy_context([&]() -> CUcontext {
-      if (!destroy_it(result) || context == nullptr) return nullptr;
-      if (ManagedMemory* managed = ManagedMemory::if_used()) managed->lose_context(context);
-      return context;
-    });
+    Swap* swap = Swap::if_on();
+    const auto no_moves = swap != nullptr ? swap->mover.hold_still() : std::unique_lock<std::timed_mutex>();
+    bool gone = false;
+    Streams::get().destroy_context([&] { return (gone = destroy_it(result) && context != nullptr) ? context : nullptr; });
+    if (ManagedMemory* managed = ManagedMemory::if_used(); gone && managed != nullptr) managed->lose_context(context);
+    if (gone && swap != nullptr) swap->lose_context(context);
     return result;
   });
 }
@@ -50,12 +52,13 @@ CUresult initialise(CUresult (*real)(unsigned), unsigned flags) noexcept {
     } else {
       unsetenv(kVisibleVariable);
     }
+    if (result == CUDA_SUCCESS && slice->outermost().swappable != 0) PerProcess<Swap>::get();
     state.done = result == CUDA_SUCCESS;
     return result;
   });
 }
 
-bool accept_context(CUdevice device) noexcept {
+bool accept_context(CUcontext context, CUdevice device) noexcept {
   return guarded(false, [&] {
     const Placement at = place(device);
     if (at.slice.limit(at.device) && !at.slice.ever_charged(at.device)) {
@@ -63,13 +66,14 @@ bool accept_context(CUdevice device) noexcept {
           "this NVIDIA driver made a context without any allocation that gpuslice recognises, so the "
           "memory limit cannot be enforced; use a driver that gpuslice supports, without MPS");
     }
+    if (Swap* swap = Swap::if_on()) swap->adopt_context(context, device, at.device);
     return at.slice.pacer(at.device) != nullptr;
   });
 }
 
 CUresult retain_primary(CUresult (*real)(CUcontext*, CUdevice), CUcontext* context, CUdevice device) noexcept {
   if (const CUresult failure = real(context, device)) return failure;
-  if (static_cast<size_t>(device) < primaries.size() && accept_context(device)) {
+  if (static_cast<size_t>(device) < primaries.size() && accept_context(*context, device)) {
     primaries[static_cast<size_t>(device)] = *context;
     return CUDA_SUCCESS;
   }

@@ -9,7 +9,7 @@ namespace gpuslice::guest::nvidia {
 
 CUresult initialise(CUresult (*real)(unsigned), unsigned flags) noexcept;
 /// Whether a new context on the device may be used. If not, says why.
-bool accept_context(CUdevice device) noexcept;
+bool accept_context(CUcontext context, CUdevice device) noexcept;
 CUresult retain_primary(CUresult (*real)(CUcontext*, CUdevice), CUcontext* context, CUdevice device) noexcept;
 CUresult release_primary(CUresult (*real)(CUdevice), CUdevice device) noexcept;
 CUresult destroy_context(CUresult (*real)(CUcontext), CUcontext context) noexcept;
@@ -40,7 +40,7 @@ struct CreateContext {
   template <bool, class Real, class... Args>
   static CUresult call(Real real, CUcontext* context, Args... args) noexcept {
     if (const CUresult failure = real(context, args...)) return failure;
-    if (accept_context(std::get<sizeof...(Args) - 1>(std::tuple(args...)))) return CUDA_SUCCESS;
+    if (accept_context(*context, std::get<sizeof...(Args) - 1>(std::tuple(args...)))) return CUDA_SUCCESS;
     driver.cuCtxDestroy_v2(*context);
     return CUDA_ERROR_NOT_SUPPORTED;
   }

@@ -5,6 +5,8 @@
 #include "guest/nvidia/cuda/context_handlers.h"
 #include "guest/nvidia/cuda/launch_handlers.h"
 #include "guest/nvidia/cuda/memory_handlers.h"
+#include "guest/nvidia/cuda/stream_handlers.h"
+#include "guest/nvidia/swap/handlers.h"
 
 #define ONE(name, handler) ROW(name, name, handler, false)
 #define TWO(name, suffix, handler) ONE(name, handler) ROW(name##_##suffix, name, handler, true)
@@ -48,38 +50,50 @@ struct LookUp {
   }
 };
 
+using OpenOffered = Plain<open_offered>;
+using CloseOffered = Plain<close_offered>;
+using FixExportedRange = FixRange<1, 2>;
+using FixBoundRange = FixRange<2, 3>;
+using FixRangeOnDevice = FixRange<3, 4>;
+
 #define HOOK(symbol, type, handler, per_thread) (&Hook<kRow_##symbol, handler, per_thread, decltype(::type)>::call)
+
+template <class Handler>
+constexpr bool kTouches = std::is_same_v<Handler, Launch> || std::is_same_v<Handler, Transfer>;
 
 struct Entry {
   std::string_view symbol;
   void* hook;
   bool paces;
+  bool touches;
 };
 
 const std::array<Entry, kRows> kEntries{
 #define ROW(symbol, type, handler, per_thread) \
-  Entry{#symbol, reinterpret_cast<void*>(HOOK(symbol, type, handler, per_thread)), std::is_same_v<handler, Launch>},
+  Entry{#symbol, reinterpret_cast<void*>(HOOK(symbol, type, handler, per_thread)), std::is_same_v<handler, Launch>, kTouches<handler>},
 #include "guest/nvidia/cuda/calls.def"
 #undef ROW
 };
 
 CUresult swap_for_hook(std::string_view name, void*& function) noexcept {
   bool launches = false;
+  bool touches = false;
   for (size_t row = 0; row < kRows; ++row) {
     const Entry& entry = kEntries[row];
     if (function == kReal[row] || function == entry.hook) {
       function = entry.hook;
       return CUDA_SUCCESS;
     }
-    launches |= entry.paces && entry.symbol == name;
+    launches |= entry.paces && entry.symbol == name && name.find("Launch") != std::string_view::npos;
+    touches |= entry.touches && entry.symbol == name;
   }
-  if (!launches || name.find("Launch") == std::string_view::npos) return CUDA_SUCCESS;
+  if (!touches) return CUDA_SUCCESS;
   return guarded(CUDA_ERROR_NOT_SUPPORTED, [&] {
     const Slice* slice = gpuslice_slice_1();
-    if (slice != nullptr && !slice->needs_pacing()) return CUDA_SUCCESS;
+    if (slice != nullptr && !(launches && slice->needs_pacing()) && slice->outermost().swappable == 0) return CUDA_SUCCESS;
     function = nullptr;
     throw Error(
-        "this driver's version of {} is newer than gpuslice, so the slice's compute settings cannot be "
+        "this driver's version of {} is newer than gpuslice, so the slice's settings cannot be "
         "enforced; upgrade gpuslice",
         name);
   });

@@ -1,4 +1,4 @@
-// Handlers for calls that put work on a device, or that change what may be asked of a stream.
+// Handlers for calls that put work on a device.
 // A handler's `call` takes the driver's function and the program's arguments.
 #pragma once
 
@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "guest/nvidia/cuda/streams.h"
+#include "guest/nvidia/swap/swap.h"
 
 namespace gpuslice::guest::nvidia {
 
@@ -79,7 +80,8 @@ struct Launch {
   static CUresult call(CUresult (*real)(Args...), Args... args) noexcept {
     return paced(
         or_default<kPerThread>(stream_among(args...)),
-        [&] { return key_among(reinterpret_cast<const void*>(real), args...); }, [&] { return real(args...); });
+        [&] { return key_among(reinterpret_cast<const void*>(real), args...); },
+ [&] { return resident([&] { return real(args...); }); });
   }
 };
 
@@ -92,43 +94,11 @@ struct LaunchOnMany {
   }
 
   static CUresult pace_from(unsigned first, Real real, CUDA_LAUNCH_PARAMS* launches, unsigned count, unsigned flags) {
-    if (launches == nullptr || first == count || count > kMaxDevices) return real(launches, count, flags);
+    if (launches == nullptr || first == count || count > kMaxDevices) return resident([&] { return real(launches, count, flags); });
     const CUDA_LAUNCH_PARAMS& launch = launches[first];
     return paced(
         or_default<false>(launch.hStream), [&] { return work_key(launch.function, launch.gridDimX); },
         [&] { return pace_from(first + 1, real, launches, count, flags); });
-  }
-};
-
-struct BeginCapture {
-  template <bool, class... Args>
-  static CUresult call(CUresult (*real)(Args...), Args... args) noexcept {
-    return guarded(CUDA_ERROR_OUT_OF_MEMORY, [&] {
-      Streams& streams = Streams::get();
-      streams.ever_captured = true;
-      const std::scoped_lock lock(streams.calls());
-      return real(args...);
-    });
-  }
-};
-
-/// Waiting for a captured event brings a stream into that capture.
-struct JoinCapture {
-  template <bool kPerThread, class... Args>
-  static CUresult call(CUresult (*real)(Args...), Args... args) noexcept {
-    const Streams* streams = PerProcess<Streams>::peek();
-    if (streams == nullptr || !streams->ever_captured) return real(args...);
-    return BeginCapture::call<kPerThread>(real, args...);
-  }
-};
-
-struct DestroyStream {
-  template <bool>
-  static CUresult call(CUresult (*real)(CUstream), CUstream stream) noexcept {
-    return guarded(CUDA_ERROR_OUT_OF_MEMORY, [&] {
-      Streams::get().before_destroy(stream);
-      return real(stream);
-    });
   }
 };
 

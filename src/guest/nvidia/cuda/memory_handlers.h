@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <limits>
 
 #include "guest/nvidia/cuda/launch_handlers.h"
 #include "guest/nvidia/cuda/managed.h"
@@ -34,6 +35,7 @@ struct MemoryInfo {
       const Placement at = place(current_context());
       if (const auto limit = at.slice.limit(at.device)) {
         lower_to(total, *limit);
+        if (free != nullptr && Swap::if_on() != nullptr) *free = std::numeric_limits<Size>::max();  // others make room
         lower_to(free, at.slice.available(at.device));
       }
       return CUDA_SUCCESS;
@@ -61,9 +63,21 @@ struct AllocateManaged {
   }
 };
 
+/// Nothing unless the slice is swappable and the call is its heaps' to answer.
+template <class Ask>
+Heaps::Answer ask_heaps(Ask ask) noexcept {
+  Swap* swap = Swap::if_on();
+  if (swap == nullptr) return std::nullopt;
+  return guarded<Heaps::Answer>(CUDA_ERROR_OUT_OF_MEMORY, [&] { return ask(swap->heaps); });
+}
+
 struct AllocateFromPool {
   template <bool kPerThread, class Real>
   static CUresult call(Real real, CUdeviceptr* address, size_t size, CUmemoryPool pool, CUstream stream) noexcept {
+    if (const auto answer = ask_heaps([&](Heaps& heaps) {
+          return pool != nullptr ? heaps.allocate_ordered(address, size, pool, or_default<kPerThread>(stream)) : std::nullopt;
+        }))
+      return *answer;
     ManagedMemory* managed = ManagedMemory::if_used();
     CUcontext context = nullptr;
     if (managed != nullptr && managed->is_managed(pool))
@@ -92,8 +106,10 @@ struct NotePool {
 };
 
 struct FreeMemory {
-  template <bool, class Real, class... Args>
+  template <bool kPerThread, class Real, class... Args>
   static CUresult call(Real real, CUdeviceptr address, Args... args) noexcept {
+    if (const auto answer = ask_heaps([&](Heaps& heaps) { return heaps.free(address, or_default<kPerThread>(args)...); }))
+      return *answer;
     ManagedMemory* managed = ManagedMemory::if_used();
     if (managed == nullptr) return real(address, args...);
     return guarded(CUDA_ERROR_OUT_OF_MEMORY, [&] {

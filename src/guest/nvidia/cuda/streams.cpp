@@ -1,5 +1,7 @@
 #include "guest/nvidia/cuda/streams.h"
 
+#include <algorithm>
+
 namespace gpuslice::guest::nvidia {
 
 StreamQueue* Streams::find_slowly(uintptr_t key, CUstream stream) {
@@ -32,6 +34,11 @@ void Streams::before_destroy(CUstream stream) {
   if (known == live_.end()) return;
   known->second->outlive_stream();
   retire(*known->second);
+}
+
+bool Streams::any_busy() {
+  const std::scoped_lock lock(mutex_);
+  return std::any_of(all_.begin(), all_.end(), [](StreamQueue& queue) { return queue.state() == Queue::State::kBusy; });
 }
 
 void Streams::lose_context(CUcontext context) {

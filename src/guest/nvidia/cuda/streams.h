@@ -25,6 +25,8 @@ class Streams {
   }
 
   void before_destroy(CUstream stream);
+  /// Whether any of them has unfinished work.
+  bool any_busy();
 
   /// Calls `destroy`, which returns the context that is gone, or null, with the monitor kept out of the driver.
   template <class Destroy>
@@ -43,9 +45,6 @@ class Streams {
   std::mutex& calls() { return shared_.calls; }
   std::atomic<bool> ever_captured{false};
 
- private:
-  static constexpr int kCacheBits = 10;
-
   /// Default streams differ by context, and the per-thread one by thread too.
   static uintptr_t key_of(CUstream stream) {
     if (stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD) return reinterpret_cast<uintptr_t>(stream);
@@ -53,6 +52,10 @@ class Streams {
     if (context == 0) return 0;
     return stream == CU_STREAM_LEGACY ? context + 1 : (context * 0x9e3779b97f4a7c15 + pthread_self()) | 2;
   }
+
+ private:
+  static constexpr int kCacheBits = 10;
+
   static size_t cache_index(uintptr_t key) { return key * 0x9e3779b97f4a7c15 >> (64 - kCacheBits); }
 
   StreamQueue* find_slowly(uintptr_t key, CUstream stream);

@@ -77,6 +77,7 @@ nvmlReturn_t resize(nvmlReturn_t asked, nvmlDevice_t handle, Memory* memory) noe
   return with_device(handle, [&](const Slice& slice, size_t device, unsigned) {
     if (const auto limit = slice.limit(device)) {
       memory->total = limit->count;
+      if (slice.outermost().swappable != 0) memory->free = limit->count;  // others make room
       memory->free = std::min<uint64_t>(memory->free, slice.available(device).count);
       memory->used = (*limit - Bytes{memory->free}).count;
       if constexpr (requires { memory->reserved; }) memory->reserved = 0;

@@ -1,0 +1,52 @@
+// gpuslice suspend, and gpuslice resume
+#include <thread>
+
+#include "cli/commands.h"
+#include "cli/report.h"
+#include "cli/site.h"
+#include "core/board.h"
+#include "core/residency.h"
+
+namespace gpuslice::cli {
+namespace {
+
+constexpr Duration kPoll = 5ms;
+
+LiveSlice mark(const Site& site, const std::string& name, bool suspended) {
+  const std::vector<LiveSlice> slices = site.registry().list();
+  const LiveSlice& slice = own_slice(slices, name);
+  if (!slice.swappable()) throw flag_error("slice", name, "was started without --swap, so its memory cannot move");
+  slice.edit_record().as<Record>()->suspended.set(suspended ? 1 : 0);
+  std::make_unique<Board<Claim>>(swap_path(site.registry().path()), Role::kObserver)->ring();
+  return slice;
+}
+
+}  // namespace
+
+void suspend(const std::string& name) {
+  const LiveSlice slice = mark(Site(), name, true);
+  Bytes least{UINT64_MAX};
+  Bytes most_on_host;
+  for (Time progress_at = Clock::now();; std::this_thread::sleep_for(kPoll)) {
+    Bytes resident;
+    Bytes on_host;
+    for (const DeviceUse& use : read_use(slice)) {
+      resident += use.swap.movable - use.swap.swapped;
+      on_host += use.swap.on_host;
+    }
+    if (resident.count == 0) return;
+    if (resident < least || on_host > most_on_host) progress_at = Clock::now();
+    least = std::min(least, resident);
+    most_on_host = std::max(most_on_host, on_host);
+    if (Clock::now() - progress_at > Residency::kPatience) {
+      throw flag_error("slice", name,
+                       fmt::format("is suspended, but {} has not moved for {} s: a process is stopped or capturing, "
+                                   "its work does not end, or the host has no memory; it moves when it can",
+                                   to_string(resident), Residency::kPatience / 1s));
+    }
+  }
+}
+
+void resume(const std::string& name) { mark(Site(), name, false); }
+
+}  // namespace gpuslice::cli

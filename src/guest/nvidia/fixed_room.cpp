@@ -1,0 +1,48 @@
+#include "guest/nvidia/fixed_room.h"
+
+#include "guest/per_process.h"
+#include "guest/preload/home.h"
+
+namespace gpuslice::guest::nvidia {
+namespace {
+
+/// A swappable process takes its row when it starts, long before it can fill a device.
+constexpr Duration kTrustAbsenceFor = 10ms;
+constexpr Duration kPoll = 20ms;
+/// Less than the headroom, so that the small allocations of a running program seldom wait.
+constexpr Bytes kSpare{32 * kMiB};
+
+struct Neighbours {
+  std::mutex claiming;
+  std::atomic<Time> none_at{kLongAgo};
+  const std::string path = swap_path(home()->dir.state_dir());
+
+  bool any_swappable() {
+    const Time now = Clock::now();
+    if (now - none_at.load() < kTrustAbsenceFor) return false;
+    if (File::try_open(path.c_str(), O_RDONLY).any_locked(0, Claim::kMost)) return true;
+    none_at = now;
+    return false;
+  }
+};
+
+}  // namespace
+
+void FixedRoom::wait_for(const Slice& slice, size_t device, Bytes size) {
+  Neighbours& neighbours = PerProcess<Neighbours>::get();
+  if (!neighbours.any_swappable()) return;
+  const AllocatingAs not_again(Allocation::kUnwaited);  // NVML's requests pass the gate too
+  one_at_a_time_ = std::unique_lock(neighbours.claiming);
+  claimant_ = guarded<std::unique_ptr<Claimant>>(nullptr, [&] { return std::make_unique<Claimant>(slice, true); });
+  if (!claimant_) return;  // whatever is free can still be had
+  claimant_->announce(device, size);
+  while (!claimant_->may_take(device, kSpare)) {
+    const Residency::Orders orders = claimant_->consult({.waiting = true, .allocating = true}, Obstacle::kNone);
+    if (orders.verdict.admitted() && orders.keep_free.count == 0 && claimant_->may_take(device, {})) return;
+    if (orders.refusal) return say("out of memory: " + *orders.refusal);
+    if (!orders.others_can_move) return;
+    claimant_->wait(kPoll);
+  }
+}
+
+}  // namespace gpuslice::guest::nvidia
