@@ -53,7 +53,7 @@ void require_swappable(const Site& site, const Settings& settings, const devices
                 site.slice()->outermost().name());
   }
   if (!settings.memory) throw Error("--swap: needs --memory, which says how much host memory to reserve");
-  if (!inventory.cuda_library.empty() && inventory.nvml_library.empty()) {
+  if (std::any_of(inventory.devices.begin(), inventory.devices.end(), can_swap) && inventory.nvml_library.empty()) {
     throw Error("--swap: needs the driver's {} to tell what is free on the GPU; install it", kNvmlName);
   }
 }

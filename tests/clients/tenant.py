@@ -135,9 +135,13 @@ def churn(seed):
             assert not any(buffer.add() for buffer in buffers)
             assert intact()
 
+    def in_thread(work, chance):
+        use()
+        work(chance)
+
     replay = capture(2)
     for number, work in enumerate((own_buffers, own_buffers, kept_buffers)):
-        threads.append(threading.Thread(target=work, args=(random.Random(seed + number),), daemon=True))
+        threads.append(threading.Thread(target=in_thread, args=(work, random.Random(seed + number),), daemon=True))
         threads[-1].start()
 
 

@@ -98,6 +98,7 @@ def test_fewer_entries_than_devices_gives_a_prefix(opencl):
     assert opencl.run("--device 1 --device 2", python(program)) == "2 True\n"
 
 
+@pytest.mark.plain_build_only  # ASan finds an overflow in clinfo itself
 def test_clinfo_differs_only_in_memory(opencl):
     opencl.environment["POCL_DEVICES"] = "pthread"
     outside = opencl.spawn(["clinfo", "--raw"]).finish().splitlines()
@@ -107,6 +108,7 @@ def test_clinfo_differs_only_in_memory(opencl):
 
 
 @pytest.mark.parametrize("change", ["del os.environ['OPENCL_LAYERS']", "os.environ['OPENCL_LAYERS'] = '/nowhere.so'"])
+@pytest.mark.plain_build_only  # ASan hides who calls dlopen
 def test_a_program_that_changes_the_layer_list_stays_in_its_slice(opencl, change):
     program = f"import os; {change}; from cl import *; print(info(cl.clGetDeviceInfo, devices()[0], MEMORY_SIZE))"
     assert opencl.run("--memory 1G", python(program)) == f"{GIB}\n"

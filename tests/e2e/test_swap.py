@@ -153,9 +153,9 @@ def test_busy_slices_that_do_not_fit_together_take_turns_by_weight(cuda):
 
 def test_a_capture_stays_valid_while_others_want_the_room(cuda):
     a, b = Tenant(cuda, "a"), Tenant(cuda, "b")
-    crowd(cuda, 40)
-    assert a("hold(0.01), hold(30), cuda.cuStreamBeginCapture_v2(buffers[0].on, 0)") == [True, True, 0]
-    b.process.tell("hold(32)")
+    crowd(cuda, 8)
+    assert a("hold(0.01), hold(160), cuda.cuStreamBeginCapture_v2(buffers[0].on, 0)") == [True, True, 0]
+    b.process.tell("hold(160)")
     assert a("[buffers[0].add() or time.sleep(1e-4) for _ in range(5000)].count(None)") == 5000
     assert a("bool(block := attempt(cuda.cuMemAllocAsync, MIB, buffers[0].on)), cuda.cuMemFreeAsync(block, buffers[0].on)") == [True, 0]
     assert a("cuda.cuStreamEndCapture(buffers[0].on, byref(graph := c_void_p()))") == 0
