@@ -30,7 +30,7 @@ def oversubscribed(rig: Rig) -> Json:
     """Three training jobs need 1.5 times what is free. Their total rate is a percent of one's rate alone."""
     job = "train:128"
     with ExitStack() as stack:
-        filler, single, *bare = (stack.enter_context(rig.torch_worker(None)) for _ in range(5))
+        filler, single, *bare = (stack.enter_context(rig.torch_worker(None)) for _ in range(5 if rig.compare else 2))
         sliced = [stack.enter_context(rig.torch_worker(rig.gpuslice, memory="10G", swap=None)) for _ in range(3)]
         warm_up([(filler, "fill:0")])
         before = _free()
@@ -48,6 +48,7 @@ def oversubscribed(rig: Rig) -> Json:
             for worker in bare:
                 worker.close()
 
+            started = time.monotonic()
             warm_up([(worker, job) for worker in sliced])
             steps, began = round(1.5 * rig.seconds * alone), time.monotonic()
             for worker in sliced:
@@ -56,7 +57,8 @@ def oversubscribed(rig: Rig) -> Json:
             moving = [worker.ps()["moving_seconds"] for worker in sliced]
     return {
         "each_needs_gib": round(need / GIB, 1),
-        "bare_died": died,
+        "bare_died": f"{died} of {len(bare)}",
+        "start_up_s": round(began - started, 1),
         "steps_each": steps,
         "percent_of_one_after_another": round(100 * 3 * steps / (ended - began) / alone, 1),
         "moving_s": moving,

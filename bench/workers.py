@@ -6,6 +6,7 @@ once; a PyTorch worker takes a third word, the least count), and answers with on
 
 import itertools
 import json
+import os
 import subprocess
 import time
 from collections.abc import Sequence
@@ -51,7 +52,7 @@ class Worker:
 
     def __init__(self, command: Sequence[object], gpuslice: str | None = None, **settings: object) -> None:
         self.gpuslice = gpuslice
-        self.name = f"bench-{next(_numbers)}"
+        self.name = f"bench-{os.getpid()}-{next(_numbers)}"
         words = [str(word) for word in command]
         if gpuslice:
             words = [gpuslice, "run", "--name", self.name, *_flags(settings), "--", *words]

@@ -1,6 +1,7 @@
 """A program that holds memory of each kind and can check every byte. It runs each line of its input as
 Python, and answers with the value as JSON."""
 
+import itertools
 import json
 import random
 import sys
@@ -27,7 +28,7 @@ class Buffer:
     """Random words, to which kernels add one."""
 
     def __init__(self, size, kind="plain", address=None):
-        self.size, self.kind, self.on, self.added = size, kind, stream(), 0
+        self.size, self.kind, self.on, self.added = size, kind, next(streams), 0
         self.address = address or getattr(self, f"_{kind}")()
         if not self.address:
             raise MemoryError
@@ -172,6 +173,7 @@ def accept(text, mib):
 
 use()
 kernels, buffers, threads, stopping = Kernels(), [], [], threading.Event()
+streams = itertools.cycle([stream() for _ in range(6)])  # made now, because streams take device memory
 print("ready", flush=True)
 for line in sys.stdin:
     print(json.dumps(eval(line), default=str), flush=True)

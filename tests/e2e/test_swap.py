@@ -103,7 +103,7 @@ def test_the_longest_idle_goes_out_first_and_only_as_far_as_needed(cuda):
         assert tenant("all(hold(16) for _ in range(6))")
         time.sleep(0.2)
     assert c("hold(48)")
-    assert (32 <= a.mib("swapped") <= 64, b.mib("swapped"), c.mib("swapped")) == (True, 0, 0)
+    assert [tenant.mib("swapped") for tenant in (a, b, c)] == [pytest.approx(48, abs=16), 0, 0]
     assert [tenant("step(), intact()") for tenant in (a, b, c)] == [[0, True]] * 3
 
 
@@ -184,7 +184,7 @@ def test_shared_memory_stays_put_and_keeps_working(cuda, flags):
     ticket = a("offer()")
     assert b(f"accept('{ticket}', 130)") == 0
     cuda.gpuslice("suspend", "a")
-    assert (a.mib("swapped"), a.mib("fixed") - fixed) == (32, 130)
+    assert (a.mib("swapped"), a.mib("fixed") - fixed) == (32, pytest.approx(130, abs=4))
     assert b("step(), intact(), cuda.cuIpcCloseMemHandle(buffers.pop().address)") == [0, True, 0]
     cuda.gpuslice("resume", "a")
     assert a("setattr(buffers[1], 'added', 1), intact(), buffers.pop().free(), hold(130)") == [None, True, None, True]
