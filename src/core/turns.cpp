@@ -234,7 +234,7 @@ Duration Turns::contender_horizon(Time now, const Inputs& inputs) {
     return {};
   }
   const Duration lead_left = budget(false);
-  return lead_left == kForever ? kLooseHorizon : std::min({2 * kLead, left, std::max(kBorrowedHorizon, lead_left)});
+  return lead_left == kForever ? kLooseHorizon : std::min({kHorizon, left, std::max(kBorrowedHorizon, lead_left)});
 }
 
 /// A slice that does not contend runs beside the turns, unless it gets more than its weight allows.

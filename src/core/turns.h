@@ -17,8 +17,8 @@ class Turns {
  public:
   /// How far a slice may run ahead of a rival of no greater weight; a turn is about twice this.
   static constexpr Duration kLead = 20ms;
-  /// Work in flight: where turns may come to be needed; at a cap, or of unknown length; while ahead of a rival that has
-  /// paused; and below a higher priority.
+  /// Work in flight: where turns may come to be needed; in a turn; while ahead of a rival that has paused;
+  /// and below a higher priority.
   static constexpr Duration kLooseHorizon = 200ms;
   static constexpr Duration kHorizon = 8ms;
   static constexpr Duration kBorrowedHorizon = 1ms;
