@@ -2,12 +2,11 @@
 
 import statistics
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import pynvml
 from rig import Rig
-from workers import Json, Worker, together, warm_up
+from workers import Json, Worker, kill, together, warm_up
 
 GIB = 2**30
 
@@ -17,12 +16,8 @@ def _free() -> int:
     return int(pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(0)).free)
 
 
-@contextmanager
-def _leaving(filler: Worker, free: float) -> Iterator[None]:
+def _leave(filler: Worker, free: float) -> None:
     filler.ask(f"fill:{int(_free() - free)}", 0)
-    filler.answer()
-    yield
-    filler.ask("fill:0", 0)
     filler.answer()
 
 
@@ -32,29 +27,30 @@ def oversubscribed(rig: Rig) -> Json:
     with ExitStack() as stack:
         filler, single, *bare = (stack.enter_context(rig.torch_worker(None)) for _ in range(5 if rig.compare else 2))
         sliced = [stack.enter_context(rig.torch_worker(rig.gpuslice, memory="10G", swap=None)) for _ in range(3)]
+        stack.callback(kill, [filler, single, *sliced])
         warm_up([(filler, "fill:0")])
         before = _free()
         warm_up([(single, job)])
         need, alone = before - _free(), together([(single, job)], 1.5, 0.2)[0].rate()
-        with _leaving(filler, 3 * need / 1.5):
-            died = 0
-            for worker in bare:
-                worker.ask(job, 0)
-            for worker in bare:
-                try:
-                    worker.answer()
-                except ChildProcessError:
-                    died += 1
-            for worker in bare:
-                worker.close()
+        _leave(filler, 3 * need / 1.5)
+        died = 0
+        for worker in bare:
+            worker.ask(job, 0)
+        for worker in bare:
+            try:
+                worker.answer()
+            except ChildProcessError:
+                died += 1
+        for worker in bare:
+            worker.close()
 
-            started = time.monotonic()
-            warm_up([(worker, job) for worker in sliced])
-            steps, began = round(1.5 * rig.seconds * alone), time.monotonic()
-            for worker in sliced:
-                worker.ask(job, 0, steps)
-            ended = max(worker.answer()["steps"][-1][1] for worker in sliced)
-            moving = [worker.ps()["moving_seconds"] for worker in sliced]
+        started = time.monotonic()
+        warm_up([(worker, job) for worker in sliced])
+        steps, began = round(2 * rig.seconds * alone), time.monotonic()
+        for worker in sliced:
+            worker.ask(job, 0, steps)
+        ended = max(worker.answer()["steps"][-1][1] for worker in sliced)
+        moving = [worker.ps()["moving_seconds"] for worker in sliced]
     return {
         "each_needs_gib": round(need / GIB, 1),
         "bare_died": f"{died} of {len(bare)}",
@@ -71,24 +67,25 @@ def wake(rig: Rig) -> Json:
     with ExitStack() as stack:
         filler = stack.enter_context(rig.torch_worker(None))
         servers = [stack.enter_context(rig.torch_worker(rig.gpuslice, memory="5G", swap=None)) for _ in range(8)]
+        stack.callback(kill, [filler, *servers])
         warm_up([(filler, "upload"), (servers[0], job)])
         link = GIB * together([(filler, "upload")], 0.3, 0.1)[0].rate()
         need = servers[0].ps()["memory_used_bytes"]
-        with _leaving(filler, 8 * need / 3 - need):
-            warm_up([(server, job) for server in servers])
+        _leave(filler, 8 * need / 3 - need)
+        warm_up([(server, job) for server in servers])
 
-            def rates(pause: float) -> Json:
-                found = []
-                for server in servers:
-                    time.sleep(pause)
-                    away = server.ps()["memory_swapped_bytes"]
-                    server.ask(job, 0)
-                    [(began, ended)] = server.answer()["steps"]
-                    found += [100 * away / (ended - began) / link] if away > GIB else []
-                return {"wakes": len(found), "median": round(statistics.median(found), 1), "least": round(min(found), 1)}
+        def rates(pause: float) -> Json:
+            found = []
+            for server in servers:
+                time.sleep(pause)
+                away = server.ps()["memory_swapped_bytes"]
+                server.ask(job, 0)
+                [(began, ended)] = server.answer()["steps"]
+                found += [100 * away / (ended - began) / link] if away > GIB else []
+            return {"wakes": len(found), "median": round(statistics.median(found), 1), "least": round(min(found), 1)}
 
-            rates(0)  # each has then left the device once, and has its host memory
-            rows = {"percent_of_link": rates(1), "percent_of_link_with_no_pause": rates(0)}
+        rates(0)  # each has then left the device once, and has its host memory
+        rows = {"percent_of_link": rates(1), "percent_of_link_with_no_pause": rates(0)}
     return {"each_needs_gib": round(need / GIB, 1), "link_gb_per_s": round(link / 1e9, 1), **rows}
 
 

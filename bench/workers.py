@@ -97,6 +97,12 @@ def _flags(settings: dict[str, object]) -> list[str]:
     return [f"--{name}" if value is None else f"--{name}={value}" for name, value in settings.items()]
 
 
+def kill(workers: Sequence[Worker]) -> None:
+    """All at once: a process with pinned memory takes a second to end."""
+    for worker in workers:
+        worker.process.kill()
+
+
 def warm_up(jobs: Sequence[tuple[Worker, str]]) -> None:
     for worker, job in jobs:
         worker.ask(job, 0)

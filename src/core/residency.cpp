@@ -56,8 +56,8 @@ bool Residency::observe(Time now, std::span<const Claim> others, const Input& in
   const bool waiting = input.waiting && !input.suspended;
   if (waiting && !was_waiting) waiting_since_ = progress_at_ = now;
 
-  // Leaving costs a switch, so a pause shorter than that is not idleness.
-  const Duration linger = std::clamp<Duration>(input.switch_cost, 100ms, 2s);
+  // Leaving costs a switch, so a pause shorter than one move is not idleness.
+  const Duration linger = std::clamp<Duration>(input.switch_cost / 2, 100ms, 1s);
   claim_.last_active = waiting ? now : std::max(claim_.last_active, input.last_active);
   const bool wants = waiting || (!input.suspended && claim_.whole() && now - claim_.last_active < linger);
   advance_virtual_time(now, others, wants && !claim_.is(Claim::kWants));
@@ -70,7 +70,7 @@ bool Residency::observe(Time now, std::span<const Claim> others, const Input& in
     turn_ends_.reset();
     claim_.set(Claim::kOverdue, waiting && !claim_.whole() && now - waiting_since_ > turn_length() * kOverdueTurns);
   }
-  return asks(claim_) || std::any_of(others.begin(), others.end(), asks);
+  return asks(claim_) || (claim_.total(&Part::resident).count != 0 && std::any_of(others.begin(), others.end(), asks));
 }
 
 // Slices that are resident together divide the device's time by weight, so each one's time over its

@@ -18,7 +18,7 @@ class Residency {
   /// How long a call waits for room that is not coming.
   static constexpr Duration kPatience = 30s;
   /// A turn lasts this many times the cost of a switch, within bounds.
-  static constexpr int kTurnOverCost = 15;
+  static constexpr int kTurnOverCost = 20;
   static constexpr Duration kShortestTurn = 500ms;
   static constexpr Duration kLongestTurn = 30s;
   /// After waiting this many of its own turns, a slice gets one.

@@ -4,6 +4,7 @@ and the memory size that it saw."""
 import json
 import subprocess
 import sys
+import time
 
 GIB = 2**30
 
@@ -85,21 +86,22 @@ def torch_sharing():
 
 
 def torch_nccl():
-    import torch
-    import torch.distributed as group
+    """One rank, with a registered buffer."""
+    from ctypes import CDLL, byref, c_size_t, c_void_p
 
-    group.init_process_group("nccl", store=group.HashStore(), rank=0, world_size=1, device_id=torch.device("cuda:0"))
-    backend = group.group.WORLD._get_backend(torch.device("cuda"))
-    pool = torch.cuda.MemPool(backend.mem_allocator)
-    with torch.cuda.use_mem_pool(pool):
-        registered = torch.arange(2**20, device="cuda")
-    backend.register_mem_pool(pool)
-    for _ in range(200):
-        group.all_reduce(registered)
-        registered += 1
-    result = registered.sum().item(), torch.cuda.mem_get_info()[1]
-    backend.deregister_mem_pool(pool)
-    group.destroy_process_group()
+    import torch
+
+    values, sums = torch.arange(2**20, device="cuda"), torch.zeros(2**20, dtype=torch.int64, device="cuda")
+    source, target = c_void_p(values.data_ptr()), c_void_p(sums.data_ptr())
+    nccl, group, registration, int64 = CDLL("libnccl.so.2"), c_void_p(), c_void_p(), 4
+    assert nccl.ncclCommInitAll(byref(group), 1, None) == 0
+    assert nccl.ncclCommRegister(group, source, c_size_t(values.nbytes), byref(registration)) == 0
+    for _ in range(1000):
+        assert nccl.ncclAllReduce(source, target, c_size_t(len(values)), int64, 0, group, None) == 0
+        values.copy_(sums + 1)
+        time.sleep(0.001)
+    result = values.sum().item(), torch.cuda.mem_get_info()[1]
+    assert nccl.ncclCommDeregister(group, registration) == nccl.ncclCommDestroy(group) == 0
     return result
 
 

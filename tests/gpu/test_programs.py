@@ -33,7 +33,7 @@ CASES = {
 
 
 @pytest.fixture(scope="module")
-def outcomes(build):
+def outcomes(build, request):
     """All at once, because they are slow to start."""
 
     gpuslice = build / "bin/gpuslice"
@@ -52,8 +52,9 @@ def outcomes(build):
                 time.sleep(0.25)
         return outcome.result()
 
+    chosen = {item.callspec.params["case"] for item in request.session.items if item.module is request.module}
     with ThreadPoolExecutor(len(WAYS) * len(CASES)) as pool:
-        return {(case, way): pool.submit(run, case, way) for case in CASES for way in WAYS}
+        return {(case, way): pool.submit(run, case, way) for case in chosen for way in WAYS}
 
 
 @pytest.mark.parametrize("way", ["capped", "swapped"])

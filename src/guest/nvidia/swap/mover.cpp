@@ -20,7 +20,7 @@ constexpr Duration kObstacleMemory = 2s;
 /// It can then leave at once, and whoever wakes has the link to itself.
 constexpr Duration kSaveAheadAfter = 500ms;
 constexpr Bytes kStepOut{256 * kMiB};
-constexpr Bytes kStepIn{1024 * kMiB};
+constexpr Bytes kStepIn{8192 * kMiB};
 
 bool any(const std::array<Bytes, kMaxDevices>& amounts) { return amounts != std::array<Bytes, kMaxDevices>{}; }
 
@@ -213,12 +213,12 @@ Duration Mover::move_out(const Amounts& amounts) {
   obstacle_ = Obstacle::kNone;
   draining_since_.reset();
 
-  // What is already saved leaves at no cost; of the rest, a step's worth.
+  // A step's worth, so that whoever waits can start on the room while we go on.
   std::vector<Chunk*> chosen = choose(amounts);
-  Bytes copied;
+  Bytes size;
   const auto too_much = [&](const Chunk* chunk) {
-    if (!chunk->backing->ready() || copied >= kStepOut) return true;
-    if (!chunk->saved) copied += {chunk->size};
+    if (!chunk->backing->ready() || size >= kStepOut) return true;
+    size += {chunk->saved ? chunk->size / 2 : chunk->size};
     return false;
   };
   chosen.erase(std::find_if(chosen.begin(), chosen.end(), too_much), chosen.end());
@@ -251,7 +251,10 @@ Duration Mover::move_in(Bytes keep_free) {
       if (chunk.handle || chunk.device != device) continue;
       const bool blank = chunk.blank;
       store_.claimant.announce(device, {chunk.size});
-      if (!store_.claimant.may_take(device, keep_free) || store_.chunks.bring_in(chunk, route->stream) != CUDA_SUCCESS) break;
+      bool room = false;
+      while (!(room = store_.claimant.may_take(device, keep_free)) && driver.cuStreamQuery(route->stream) == CUDA_ERROR_NOT_READY)
+        std::this_thread::sleep_for(2 * kDrainPoll);
+      if (!room || store_.chunks.bring_in(chunk, route->stream) != CUDA_SUCCESS) break;
       store_.publish();
       copied |= !blank;
       if ((brought += {chunk.size}) >= kStepIn) break;
