@@ -115,7 +115,7 @@ def main() -> None:
     torch.set_num_threads(1)
     torch.backends.cuda.enable_cudnn_sdp(False)  # it compiles a plan for each new length
     for line in sys.stdin:
-        job, end, least, *_ = *line.split(), 1
+        job, end, least = [*line.split(), "1"][:3]
         step = prepared(job)
         cpu = time.process_time()
         steps: list[tuple[float, float]] = []

@@ -1,7 +1,8 @@
 """Programs that do GPU work on request, in a slice or on the bare driver.
 
 A worker reads lines of "JOB END", repeats that job's step until the CLOCK_MONOTONIC time END (at least
-once; a PyTorch worker takes a third word, the least count), and answers with one line of JSON: its CPU time, and when each step began and ended.
+once), and answers with one line of JSON: its CPU time, and when each step began and ended. A PyTorch
+worker takes a third word, the least number of steps.
 """
 
 import itertools

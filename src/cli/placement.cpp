@@ -64,7 +64,9 @@ Placement::Outcome Placement::choose(const std::vector<LiveSlice>& slices, const
   const auto taken = [&](const Candidate& candidate) {
     return inside_slice_ ? Reservations() : Reservations(slices, devices_[candidate.index].uuid);
   };
-  const auto room = [&](const Candidate& candidate) { return taken(candidate).most(devices_[candidate.index].total, swappable_); };
+  const auto room = [&](const Candidate& candidate) {
+    return taken(candidate).most(devices_[candidate.index].total, swappable_);
+  };
   std::vector<Candidate> order = candidates_;
   if (!takes_all_) {
     std::stable_sort(order.begin(), order.end(),

@@ -110,7 +110,8 @@ void ps(const PsOptions& options) {
   }
   std::vector<Row> rows{{"NAME", "USER", "DEVICE", "MEMORY", "LIMIT", "COMPUTE", "CAP", "WEIGHT", "PRIORITY", "SHARE",
                          "HELD", "PROCESSES"}};
-  const bool with_swap = std::any_of(entries.begin(), entries.end(), [](const Entry& entry) { return entry.slice.swappable(); });
+  const bool with_swap =
+      std::any_of(entries.begin(), entries.end(), [](const Entry& entry) { return entry.slice.swappable(); });
   if (with_swap) rows.front().insert(rows.front().end() - 1, {"RESIDENT", "SWAPPED", "MOVING"});
   for (const Entry& entry : entries) add_rows(entry, with_swap, rows);
   print_table(rows);

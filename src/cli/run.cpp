@@ -121,7 +121,8 @@ int run(const RunOptions& options) {
   } else {
     link_guests(slice.dir, inventory);
   }
-  for (const SliceDevice& entry : slice.record.devices()) open_board_file(turns_path(site.registry().path(), entry.device.uuid));
+  for (const SliceDevice& entry : slice.record.devices())
+    open_board_file(turns_path(site.registry().path(), entry.device.uuid));
 
   const Device& first = slice.record.devices().front().device;
   if (options.devices.empty() && first.cpu != 0 && !site.slice()) {

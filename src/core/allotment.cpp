@@ -104,7 +104,8 @@ class Allotment {
     for (size_t i = 0; i < claims_.size(); ++i) {
       const Claim& claim = claims_[i];
       if (!claim.is(Claim::kWants)) continue;
-      const size_t index = claim.is(Claim::kFixed) ? all.size() : by_slice.emplace(claim.slice, all.size()).first->second;
+      const size_t index =
+          claim.is(Claim::kFixed) ? all.size() : by_slice.emplace(claim.slice, all.size()).first->second;
       if (index == all.size()) all.emplace_back();
       all[index].add(i, claim);
     }

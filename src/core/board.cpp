@@ -36,7 +36,9 @@ bool plausible(const Seat& seat) {
 }
 
 bool plausible(const Claim& claim) {
-  const auto small = [](const Claim::Part& part) { return part.resident + part.away + part.taking < Bytes{1ULL << 50}; };
+  const auto small = [](const Claim::Part& part) {
+    return part.resident + part.away + part.taking < Bytes{1ULL << 50};
+  };
   return plausible_standing(claim) && in_range(claim.since) && claim.obstacle <= Obstacle::kStopped &&
          claim.part_count <= kMaxDevices && claim.name.back() == '\0' &&
          std::all_of(claim.part_array.begin(), claim.part_array.end(), small);

@@ -10,7 +10,23 @@ import time
 
 import numpy
 from gpu import *  # noqa: F403
-from gpu import MIB, Kernels, allocate, attempt, byref, c_int, c_size_t, c_uint64, c_void_p, ctypes, cuda, must, out, stream, use
+from gpu import (
+    MIB,
+    Kernels,
+    allocate,
+    attempt,
+    byref,
+    c_int,
+    c_size_t,
+    c_uint64,
+    c_void_p,
+    ctypes,
+    cuda,
+    must,
+    out,
+    stream,
+    use,
+)
 
 
 def reserve(size):
@@ -142,7 +158,16 @@ def churn(seed):
 
     replay = capture(2)
     for number, work in enumerate((own_buffers, own_buffers, kept_buffers)):
-        threads.append(threading.Thread(target=in_thread, args=(work, random.Random(seed + number),), daemon=True))
+        threads.append(
+            threading.Thread(
+                target=in_thread,
+                args=(
+                    work,
+                    random.Random(seed + number),
+                ),
+                daemon=True,
+            )
+        )
         threads[-1].start()
 
 

@@ -29,7 +29,8 @@ int open_file() {
 
 struct Shared {
   int fd = open_file();
-  Accounts& accounts = *static_cast<Accounts*>(mmap(nullptr, sizeof(Accounts), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0));
+  Accounts& accounts =
+      *static_cast<Accounts*>(mmap(nullptr, sizeof(Accounts), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0));
 };
 
 Shared& shared() {

@@ -14,7 +14,8 @@ struct Physical {
   module::Handle object;
   CUmemAllocationHandleType shareable;
 
-  Physical(int file, module::Handle handle, CUmemAllocationHandleType types) : fd(file), object(handle), shareable(types) {}
+  Physical(int file, module::Handle handle, CUmemAllocationHandleType types)
+      : fd(file), object(handle), shareable(types) {}
   Physical(const Physical&) = delete;
   Physical& operator=(const Physical&) = delete;
   ~Physical() {
@@ -49,7 +50,7 @@ const View* view_at(CUdeviceptr address) {
 }
 
 CUresult hand_out(CUmemGenericAllocationHandle* handle, std::shared_ptr<Physical> memory) {
-  tables().handles[ * handle = tables().next++] = std::move(memory);
+  tables().handles[*handle = tables().next++] = std::move(memory);
   return CUDA_SUCCESS;
 }
 
@@ -110,7 +111,8 @@ API cuMemUnmap(CUdeviceptr address, size_t size) {
   auto& views = tables().views;
   require(views.contains(address), "a range that maps nothing was unmapped");
   views.erase(views.find(address), views.lower_bound(address + size));
-  return mmap(pointer(address), size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) != MAP_FAILED
+  return mmap(pointer(address), size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) !=
+                 MAP_FAILED
              ? CUDA_SUCCESS
              : CUDA_ERROR_OUT_OF_MEMORY;
 }

@@ -1,4 +1,4 @@
-"""A vendor's new call cannot slip by: each that may allocate or launch is hooked, or has a reason not to be."""
+"""A vendor's new call cannot slip by: each that may allocate, launch or touch memory is hooked, or excused."""
 
 import re
 import subprocess
@@ -10,7 +10,8 @@ from harness import ROOT
 pytestmark = [pytest.mark.test_driver_only, pytest.mark.plain_build_only]
 
 CUDA_VERBS = r"Alloc|Create|Launch|Load|Import|Instantiate|Upload|Memcpy|Cpy|Memset|Prefetch|Decompress|Begin\w*apture"
-CUDA = rf"cu\w*(?:{CUDA_VERBS})\w*"
+TAKES_MEMORY = r"(?=\s*\([^)]*\b(?:CUdeviceptr|CUmemGenericAllocationHandle|CUtensorMap)\b)"
+CUDA = rf"cu\w*(?:{CUDA_VERBS})\w*|cu\w+{TAKES_MEMORY}"
 OPENCL = r"cl(?:Create|Enqueue|Import|Command[A-Z]|\w*Alloc)\w*"
 
 
@@ -25,7 +26,7 @@ def hooked():
     return twins | set(re.findall(r"^[A-Z]+\((\w+)", tables, re.MULTILINE))
 
 
-def test_every_call_that_allocates_or_launches_is_classified(build):
+def test_every_call_that_allocates_launches_or_takes_an_address_is_classified(build):
     include = re.search(r"GPUSLICE_NVIDIA_INCLUDE:PATH=(.*)", (build / "CMakeCache.txt").read_text())[1]
     per_thread = declared("cuda.h", CUDA, f"-I{include}", "-DCUDA_API_PER_THREAD_DEFAULT_STREAM")
     calls = (

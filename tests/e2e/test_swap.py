@@ -157,11 +157,15 @@ def test_a_capture_stays_valid_while_others_want_the_room(cuda):
     assert a("hold(0.01), hold(160), cuda.cuStreamBeginCapture_v2(buffers[0].on, 0)") == [True, True, 0]
     b.process.tell("hold(160)")
     assert a("[buffers[0].add() or time.sleep(1e-4) for _ in range(5000)].count(None)") == 5000
-    assert a("bool(block := attempt(cuda.cuMemAllocAsync, MIB, buffers[0].on)), cuda.cuMemFreeAsync(block, buffers[0].on)") == [True, 0]
+    assert a(
+        "bool(block := attempt(cuda.cuMemAllocAsync, MIB, buffers[0].on)), cuda.cuMemFreeAsync(block, buffers[0].on)"
+    ) == [True, 0]
     assert a("cuda.cuStreamEndCapture(buffers[0].on, byref(graph := c_void_p()))") == 0
     assert b.answer()
     assert a.mib("swapped") > 0
-    assert a("cuda.cuGraphLaunch(out(c_void_p, cuda.cuGraphInstantiateWithFlags, graph, c_uint64(0)), buffers[0].on)") == 0
+    assert (
+        a("cuda.cuGraphLaunch(out(c_void_p, cuda.cuGraphInstantiateWithFlags, graph, c_uint64(0)), buffers[0].on)") == 0
+    )
     assert a("intact()")
 
 
@@ -194,7 +198,8 @@ def test_shared_memory_stays_put_and_keeps_working(cuda, flags):
 @pytest.mark.parametrize(
     "registration",
     [
-        "cuda.cuMemExportToShareableHandle(byref(c_int()), out(c_uint64, cuda.cuMemRetainAllocationHandle, at), 1, c_uint64(0))",
+        "cuda.cuMemExportToShareableHandle("
+        "byref(c_int()), out(c_uint64, cuda.cuMemRetainAllocationHandle, at), 1, c_uint64(0))",
         "cuda.cuMemGetHandleForAddressRange(byref(c_int()), at, c_size_t(2 * MIB), 1, c_uint64(0)) * 0",
     ],
     ids=["descriptor", "dma-buf"],
@@ -209,7 +214,11 @@ def test_memory_that_is_registered_as_nccl_does_stays_put(cuda, registration):
 
 def test_a_handle_moves_while_it_is_mapped_nowhere_or_twice(cuda):
     a = Tenant(cuda, "a")
-    assert a("hold(4, 'mapped'), hold(8, 'mapped'), cuda.cuMemUnmap(buffers[0].address, c_size_t(4 * MIB))") == [True, True, 0]
+    assert a("hold(4, 'mapped'), hold(8, 'mapped'), cuda.cuMemUnmap(buffers[0].address, c_size_t(4 * MIB))") == [
+        True,
+        True,
+        0,
+    ]
     a("(alias := map_handle(buffers[1].handle, 8 * MIB)), cuda.cuMemRelease(buffers[1].handle)")
     cuda.gpuslice("suspend", "a")
     assert a.mib("swapped") == 12

@@ -46,13 +46,16 @@ class Machine {
     for (Process& process : processes) process.ran = {};
     for (const Time end = now_ + length; now_ < end; now_ += kTick) {
       for (size_t i = 0; i < processes.size(); ++i) step(i);
-      const auto runs = [](const Process& process) { return process.busy && !process.stopped && process.resident == process.size; };
+      const auto runs = [](const Process& process) {
+        return process.busy && !process.stopped && process.resident == process.size;
+      };
       double weights = 0;
       for (const Process& process : processes) weights += runs(process) ? process.weight : 0;
       for (Process& process : processes) {
         if (!runs(process)) continue;
         process.ran += scale(kTick, process.weight / weights);
-        if (process.last_active != kLongAgo) process.longest_wait = std::max(process.longest_wait, now_ - process.last_active);
+        if (process.last_active != kLongAgo)
+          process.longest_wait = std::max(process.longest_wait, now_ - process.last_active);
         process.last_active = now_;
       }
       if (weights != 0) in_use += kTick;
@@ -80,7 +83,9 @@ class Machine {
     Claim::Part& part = policy.claim().part_array[0];
     part = {.resident = process.resident, .away = process.size - process.resident};
     const Duration cost = 2 * kTick * static_cast<int>(process.size.count / kPerTick.count);
-    policy.observe(now_, others, {.waiting = process.busy && part.away.count != 0, .last_active = process.last_active, .switch_cost = cost});
+    policy.observe(
+        now_, others,
+        {.waiting = process.busy && part.away.count != 0, .last_active = process.last_active, .switch_cost = cost});
     const FreeMemory measured{{}, free()};
     const Residency::Orders orders = policy.decide(now_, others, {&measured, 1});
     if (orders.refusal) process.refusal = orders.refusal;
@@ -110,7 +115,8 @@ RC_GTEST_PROP(Residency, BusySlicesThatFitOneAtATimeShareByWeightAndWasteLittle,
 
 RC_GTEST_PROP(Residency, NobodyStarvesInAnyMix, ()) {
   std::vector<Process> specs(between<size_t>(2, 5));
-  for (Process& spec : specs) spec = {gib(between(1U, 8U)), between(1U, kMaxWeight), static_cast<Priority>(between(0, 2))};
+  for (Process& spec : specs)
+    spec = {gib(between(1U, 8U)), between(1U, kMaxWeight), static_cast<Priority>(between(0, 2))};
   Machine machine(specs, gib(9));
   RC_ASSERT(machine.run(300s) > 0.85);
   for (const Process& process : machine.processes) {
@@ -167,10 +173,11 @@ TEST(Residency, OthersMoveInAStoppedSlicesPlaceOrItIsNamed) {
 RC_GTEST_PROP(Allotment, NeverAdmitsMoreThanFitsNorMovesWhatItAdmits, ()) {
   const std::array<FreeMemory, 2> free{{{{{1}}, gib(between(0U, 9U))}, {{{2}}, gib(between(0U, 9U))}}};
   std::vector<Claim> claims(between<size_t>(1, 8));
-  for (int32_t pid = 0; Claim& claim : claims) {
+  for (int32_t pid = 0; Claim & claim : claims) {
     claim = {.slice = between(1U, 5U), .pid = ++pid, .flags = between<uint8_t>(0, 7), .part_count = 2};
     claim.obstacle = between(0, 3) == 0 ? Obstacle::kWork : Obstacle::kNone;
-    for (size_t i = 0; i < free.size(); ++i) claim.part_array[i] = {free[i].device, gib(between(0U, 4U)), gib(between(0U, 4U))};
+    for (size_t i = 0; i < free.size(); ++i)
+      claim.part_array[i] = {free[i].device, gib(between(0U, 4U)), gib(between(0U, 4U))};
   }
   const std::vector<Verdict> verdicts = allot(claims, free);
   for (size_t device = 0; device < free.size(); ++device) {

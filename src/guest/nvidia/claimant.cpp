@@ -33,7 +33,8 @@ class Gauge {
   /// Nothing for a device that this process cannot see, as in a container.
   std::optional<Bytes> free_on(const Uuid& device) {
     const std::scoped_lock lock(mutex_);
-    auto known = std::find_if(handles_.begin(), handles_.end(), [&](const auto& entry) { return entry.first == device; });
+    auto known =
+        std::find_if(handles_.begin(), handles_.end(), [&](const auto& entry) { return entry.first == device; });
     if (known == handles_.end()) {
       nvmlDevice_t handle = nullptr;
       if (by_uuid_(("GPU-" + to_string(device)).c_str(), &handle) != NVML_SUCCESS) return std::nullopt;

@@ -86,7 +86,8 @@ class Tenant final : public Slice {
   [[nodiscard]] const Record& outermost() const noexcept override { return levels_.back().record(); }
 
   [[nodiscard]] bool suspended() const noexcept override {
-    return std::any_of(levels_.begin(), levels_.end(), [](const Level& level) { return level.record().suspended.get() != 0; });
+    return std::any_of(levels_.begin(), levels_.end(),
+                       [](const Level& level) { return level.record().suspended.get() != 0; });
   }
 
   void report(size_t device, const SwapUse& use) noexcept override {

@@ -23,7 +23,8 @@ CUresult destroy(CUcontext context, Destroy destroy_it) noexcept {
     Swap* swap = Swap::if_on();
     const auto no_moves = swap != nullptr ? swap->mover.hold_still() : std::unique_lock<std::timed_mutex>();
     bool gone = false;
-    Streams::get().destroy_context([&] { return (gone = destroy_it(result) && context != nullptr) ? context : nullptr; });
+    Streams::get().destroy_context(
+        [&] { return (gone = destroy_it(result) && context != nullptr) ? context : nullptr; });
     if (ManagedMemory* managed = ManagedMemory::if_used(); gone && managed != nullptr) managed->lose_context(context);
     if (gone && swap != nullptr) swap->lose_context(context);
     return result;

@@ -69,8 +69,9 @@ struct Entry {
 };
 
 const std::array<Entry, kRows> kEntries{
-#define ROW(symbol, type, handler, per_thread) \
-  Entry{#symbol, reinterpret_cast<void*>(HOOK(symbol, type, handler, per_thread)), std::is_same_v<handler, Launch>, kTouches<handler>},
+#define ROW(symbol, type, handler, per_thread)                                                                      \
+  Entry{#symbol, reinterpret_cast<void*>(HOOK(symbol, type, handler, per_thread)), std::is_same_v<handler, Launch>, \
+        kTouches<handler>},
 #include "guest/nvidia/cuda/calls.def"
 #undef ROW
 };
@@ -90,7 +91,8 @@ CUresult swap_for_hook(std::string_view name, void*& function) noexcept {
   if (!touches) return CUDA_SUCCESS;
   return guarded(CUDA_ERROR_NOT_SUPPORTED, [&] {
     const Slice* slice = gpuslice_slice_1();
-    if (slice != nullptr && !(launches && slice->needs_pacing()) && slice->outermost().swappable == 0) return CUDA_SUCCESS;
+    if (slice != nullptr && !(launches && slice->needs_pacing()) && slice->outermost().swappable == 0)
+      return CUDA_SUCCESS;
     function = nullptr;
     throw Error(
         "this driver's version of {} is newer than gpuslice, so the slice's settings cannot be "

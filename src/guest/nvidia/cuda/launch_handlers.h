@@ -81,7 +81,7 @@ struct Launch {
     return paced(
         or_default<kPerThread>(stream_among(args...)),
         [&] { return key_among(reinterpret_cast<const void*>(real), args...); },
- [&] { return resident([&] { return real(args...); }); });
+        [&] { return resident([&] { return real(args...); }); });
   }
 };
 
@@ -94,7 +94,8 @@ struct LaunchOnMany {
   }
 
   static CUresult pace_from(unsigned first, Real real, CUDA_LAUNCH_PARAMS* launches, unsigned count, unsigned flags) {
-    if (launches == nullptr || first == count || count > kMaxDevices) return resident([&] { return real(launches, count, flags); });
+    if (launches == nullptr || first == count || count > kMaxDevices)
+      return resident([&] { return real(launches, count, flags); });
     const CUDA_LAUNCH_PARAMS& launch = launches[first];
     return paced(
         or_default<false>(launch.hStream), [&] { return work_key(launch.function, launch.gridDimX); },

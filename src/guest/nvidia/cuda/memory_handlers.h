@@ -75,7 +75,8 @@ struct AllocateFromPool {
   template <bool kPerThread, class Real>
   static CUresult call(Real real, CUdeviceptr* address, size_t size, CUmemoryPool pool, CUstream stream) noexcept {
     if (const auto answer = ask_heaps([&](Heaps& heaps) {
-          return pool != nullptr ? heaps.allocate_ordered(address, size, pool, or_default<kPerThread>(stream)) : std::nullopt;
+          return pool != nullptr ? heaps.allocate_ordered(address, size, pool, or_default<kPerThread>(stream))
+                                 : std::nullopt;
         }))
       return *answer;
     ManagedMemory* managed = ManagedMemory::if_used();
@@ -108,7 +109,8 @@ struct NotePool {
 struct FreeMemory {
   template <bool kPerThread, class Real, class... Args>
   static CUresult call(Real real, CUdeviceptr address, Args... args) noexcept {
-    if (const auto answer = ask_heaps([&](Heaps& heaps) { return heaps.free(address, or_default<kPerThread>(args)...); }))
+    if (const auto answer =
+            ask_heaps([&](Heaps& heaps) { return heaps.free(address, or_default<kPerThread>(args)...); }))
       return *answer;
     ManagedMemory* managed = ManagedMemory::if_used();
     if (managed == nullptr) return real(address, args...);

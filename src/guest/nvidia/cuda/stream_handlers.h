@@ -43,7 +43,8 @@ struct EndCapture {
   static CUresult call(Real real, CUstream stream, Args... args) noexcept {
     const CUresult result = real(stream, args...);
     // Most failures end the capture too.
-    if (Swap::if_on() != nullptr && !capturing(or_default<kPerThread>(stream))) note_capture(or_default<kPerThread>(stream), false);
+    if (Swap::if_on() != nullptr && !capturing(or_default<kPerThread>(stream)))
+      note_capture(or_default<kPerThread>(stream), false);
     return result;
   }
 };

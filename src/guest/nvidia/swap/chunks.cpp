@@ -142,7 +142,8 @@ CUresult Chunks::bring_in(Chunk& chunk, CUstream stream) {
     if (result != CUDA_SUCCESS) driver.cuStreamSynchronize(stream);
   }
   if (result != CUDA_SUCCESS) {
-    std::for_each(chunk.views.begin(), view, [](const auto& entry) { driver.cuMemUnmap(entry.first, entry.second.size); });
+    std::for_each(chunk.views.begin(), view,
+                  [](const auto& entry) { driver.cuMemUnmap(entry.first, entry.second.size); });
     driver.cuMemRelease(*std::exchange(chunk.handle, std::nullopt));
     return result;
   }

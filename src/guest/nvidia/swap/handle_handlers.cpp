@@ -80,8 +80,8 @@ CUresult describe_handle(Swap& swap, decltype(&cuMemGetAllocationPropertiesFromH
   return CUDA_SUCCESS;
 }
 
-CUresult map_handle(Swap& swap, decltype(&cuMemMap) real, CUdeviceptr address, size_t size, size_t offset, Handle handle,
-                    unsigned long long flags) {
+CUresult map_handle(Swap& swap, decltype(&cuMemMap) real, CUdeviceptr address, size_t size, size_t offset,
+                    Handle handle, unsigned long long flags) {
   return resident([&] {
     const std::scoped_lock lock(swap.store.mutex);
     const AllocatingAs in_hand(Allocation::kUnwaited);

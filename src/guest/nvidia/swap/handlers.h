@@ -84,23 +84,31 @@ GPUSLICE_SWAPPING(Allocate, allocate, cuMemAlloc_v2, CUdeviceptr*, size_t);
 GPUSLICE_SWAPPING(AllocatePitch, allocate_pitch, cuMemAllocPitch_v2, CUdeviceptr*, size_t*, size_t, size_t, unsigned);
 GPUSLICE_SWAPPING(AllocateOrdered, allocate_ordered, cuMemAllocAsync, CUdeviceptr*, size_t, CUstream);
 GPUSLICE_SWAPPING(TrimPool, trim_pool, cuMemPoolTrimTo, CUmemoryPool, size_t);
-GPUSLICE_SWAPPING(GetPoolAttribute, get_pool_attribute, cuMemPoolGetAttribute, CUmemoryPool, CUmemPool_attribute, void*);
-GPUSLICE_SWAPPING(SetPoolAttribute, set_pool_attribute, cuMemPoolSetAttribute, CUmemoryPool, CUmemPool_attribute, void*);
+GPUSLICE_SWAPPING(GetPoolAttribute, get_pool_attribute, cuMemPoolGetAttribute, CUmemoryPool, CUmemPool_attribute,
+                  void*);
+GPUSLICE_SWAPPING(SetPoolAttribute, set_pool_attribute, cuMemPoolSetAttribute, CUmemoryPool, CUmemPool_attribute,
+                  void*);
 GPUSLICE_SWAPPING(SetPoolAccess, set_pool_access, cuMemPoolSetAccess, CUmemoryPool, const CUmemAccessDesc*, size_t);
 GPUSLICE_SWAPPING(EnablePeer, enable_peer, cuCtxEnablePeerAccess, CUcontext, unsigned);
 GPUSLICE_SWAPPING(AddressRange, address_range, cuMemGetAddressRange_v2, CUdeviceptr*, size_t*, CUdeviceptr);
-GPUSLICE_SWAPPING(GetPointerAttribute, get_pointer_attribute, cuPointerGetAttribute, void*, CUpointer_attribute, CUdeviceptr);
-GPUSLICE_SWAPPING(GetPointerAttributes, get_pointer_attributes, cuPointerGetAttributes, unsigned, CUpointer_attribute*, void**, CUdeviceptr);
-GPUSLICE_SWAPPING(SetPointerAttribute, set_pointer_attribute, cuPointerSetAttribute, const void*, CUpointer_attribute, CUdeviceptr);
+GPUSLICE_SWAPPING(GetPointerAttribute, get_pointer_attribute, cuPointerGetAttribute, void*, CUpointer_attribute,
+                  CUdeviceptr);
+GPUSLICE_SWAPPING(GetPointerAttributes, get_pointer_attributes, cuPointerGetAttributes, unsigned, CUpointer_attribute*,
+                  void**, CUdeviceptr);
+GPUSLICE_SWAPPING(SetPointerAttribute, set_pointer_attribute, cuPointerSetAttribute, const void*, CUpointer_attribute,
+                  CUdeviceptr);
 GPUSLICE_SWAPPING(OfferMemory, offer_memory, cuIpcGetMemHandle, CUipcMemHandle*, CUdeviceptr);
-CUresult open_offered(decltype(&cuIpcOpenMemHandle_v2) real, CUdeviceptr* address, CUipcMemHandle handle, unsigned flags) noexcept;
+CUresult open_offered(decltype(&cuIpcOpenMemHandle_v2) real, CUdeviceptr* address, CUipcMemHandle handle,
+                      unsigned flags) noexcept;
 CUresult close_offered(decltype(&cuIpcCloseMemHandle) real, CUdeviceptr address) noexcept;
 
 // handle_handlers.cpp
-GPUSLICE_SWAPPING(CreateHandle, create_handle, cuMemCreate, Handle*, size_t, const CUmemAllocationProp*, unsigned long long);
+GPUSLICE_SWAPPING(CreateHandle, create_handle, cuMemCreate, Handle*, size_t, const CUmemAllocationProp*,
+                  unsigned long long);
 GPUSLICE_SWAPPING(ReleaseHandle, release_handle, cuMemRelease, Handle);
 GPUSLICE_SWAPPING(RetainHandle, retain_handle, cuMemRetainAllocationHandle, Handle*, void*);
-GPUSLICE_SWAPPING(DescribeHandle, describe_handle, cuMemGetAllocationPropertiesFromHandle, CUmemAllocationProp*, Handle);
+GPUSLICE_SWAPPING(DescribeHandle, describe_handle, cuMemGetAllocationPropertiesFromHandle, CUmemAllocationProp*,
+                  Handle);
 GPUSLICE_SWAPPING(MapHandle, map_handle, cuMemMap, CUdeviceptr, size_t, size_t, Handle, unsigned long long);
 GPUSLICE_SWAPPING(Unmap, unmap, cuMemUnmap, CUdeviceptr, size_t);
 GPUSLICE_SWAPPING(SetAccess, set_access, cuMemSetAccess, CUdeviceptr, size_t, const CUmemAccessDesc*, size_t);

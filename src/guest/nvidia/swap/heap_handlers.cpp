@@ -11,7 +11,9 @@ bool describe(const Heaps::Found& found, CUpointer_attribute attribute, void* va
     case CU_POINTER_ATTRIBUTE_CONTEXT: *static_cast<CUcontext*>(value) = found.context; return true;
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: *static_cast<CUdeviceptr*>(value) = found.range.address; return true;
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE: *static_cast<size_t*>(value) = found.range.size; return true;
-    case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE: *static_cast<int*>(value) = found.context != nullptr ? 1 : 0; return true;
+    case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
+      *static_cast<int*>(value) = found.context != nullptr ? 1 : 0;
+      return true;
     default: return false;
   }
 }
@@ -23,19 +25,21 @@ CUresult allocate(Swap& swap, decltype(&cuMemAlloc_v2) real, CUdeviceptr* addres
   return answer ? *answer : real(address, size);
 }
 
-CUresult allocate_pitch(Swap& swap, decltype(&cuMemAllocPitch_v2) real, CUdeviceptr* address, size_t* pitch, size_t width,
-                        size_t height, unsigned element) {
+CUresult allocate_pitch(Swap& swap, decltype(&cuMemAllocPitch_v2) real, CUdeviceptr* address, size_t* pitch,
+                        size_t width, size_t height, unsigned element) {
   constexpr size_t kPitchUnit = 512;
   const size_t row = (width + kPitchUnit - 1) / kPitchUnit * kPitchUnit;
   size_t size = 0;
-  const bool valid = pitch != nullptr && (element == 4 || element == 8 || element == 16) && !__builtin_mul_overflow(row, height, &size);
+  const bool valid = pitch != nullptr && (element == 4 || element == 8 || element == 16) &&
+                     !__builtin_mul_overflow(row, height, &size);
   const Heaps::Answer answer = valid ? swap.heaps.allocate(address, size) : std::nullopt;
   if (!answer) return real(address, pitch, width, height, element);
   *pitch = row;
   return *answer;
 }
 
-CUresult allocate_ordered(Swap& swap, decltype(&cuMemAllocAsync) real, CUdeviceptr* address, size_t size, CUstream stream) {
+CUresult allocate_ordered(Swap& swap, decltype(&cuMemAllocAsync) real, CUdeviceptr* address, size_t size,
+                          CUstream stream) {
   const Heaps::Answer answer = swap.heaps.allocate_ordered(address, size, nullptr, stream);
   return answer ? *answer : real(address, size, stream);
 }
@@ -60,8 +64,8 @@ CUresult set_pool_attribute(Swap& swap, decltype(&cuMemPoolSetAttribute) real, C
   return CUDA_SUCCESS;
 }
 
-CUresult set_pool_access(Swap& swap, decltype(&cuMemPoolSetAccess) real, CUmemoryPool pool, const CUmemAccessDesc* access,
-                         size_t count) {
+CUresult set_pool_access(Swap& swap, decltype(&cuMemPoolSetAccess) real, CUmemoryPool pool,
+                         const CUmemAccessDesc* access, size_t count) {
   return resident([&] {
     if (const CUresult failure = real(pool, access, count)) return failure;
     return swap.heaps.allow(nullptr, pool, {access, count});
@@ -78,7 +82,8 @@ CUresult enable_peer(Swap& swap, decltype(&cuCtxEnablePeerAccess) real, CUcontex
   });
 }
 
-CUresult address_range(Swap& swap, decltype(&cuMemGetAddressRange_v2) real, CUdeviceptr* base, size_t* size, CUdeviceptr address) {
+CUresult address_range(Swap& swap, decltype(&cuMemGetAddressRange_v2) real, CUdeviceptr* base, size_t* size,
+                       CUdeviceptr address) {
   const auto found = swap.heaps.find(address);
   if (!found) return resident([&] { return real(base, size, address); });
   describe(*found, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, base);
@@ -127,7 +132,8 @@ CUresult offer_memory(Swap& swap, decltype(&cuIpcGetMemHandle) real, CUipcMemHan
   });
 }
 
-CUresult open_offered(decltype(&cuIpcOpenMemHandle_v2) real, CUdeviceptr* address, CUipcMemHandle handle, unsigned flags) noexcept {
+CUresult open_offered(decltype(&cuIpcOpenMemHandle_v2) real, CUdeviceptr* address, CUipcMemHandle handle,
+                      unsigned flags) noexcept {
   if (!Imports::recognises(handle)) return real(address, handle, flags);
   return guarded(CUDA_ERROR_OUT_OF_MEMORY, [&] { return PerProcess<Imports>::get().open(address, handle); });
 }

@@ -41,7 +41,8 @@ Heaps::Heap& Heaps::heap_for(const Route& route, CUmemoryPool pool, bool large) 
 }
 
 Heaps::Heap* Heaps::heap_with(CUdeviceptr address) {
-  const auto found = std::find_if(heaps_.begin(), heaps_.end(), [&](const Heap& heap) { return heap.ranges.find(address); });
+  const auto found =
+      std::find_if(heaps_.begin(), heaps_.end(), [&](const Heap& heap) { return heap.ranges.find(address); });
   return found != heaps_.end() ? &*found : nullptr;
 }
 
@@ -68,7 +69,8 @@ Heaps::Answer Heaps::allocate_ordered(CUdeviceptr* address, size_t size, CUmemor
   return take(lock, heap_for(*route, pool, false), address, size, stream);
 }
 
-CUresult Heaps::take(std::unique_lock<std::mutex>& lock, Heap& heap, CUdeviceptr* address, size_t size, CUstream stream) {
+CUresult Heaps::take(std::unique_lock<std::mutex>& lock, Heap& heap, CUdeviceptr* address, size_t size,
+                     CUstream stream) {
   const Ranges::Bin bin = bin_of(stream);
   // A large allocation has its block to itself, so that freeing it gives all of it back.
   const size_t rounded = round_up(size, heap.large ? kPage : kAlignment);
@@ -86,7 +88,8 @@ CUresult Heaps::take(std::unique_lock<std::mutex>& lock, Heap& heap, CUdeviceptr
     const CUresult result = grow(lock, heap, round_up(rounded, heap.pool != nullptr && !squeezed ? kPoolBlock : kPage));
     if (result == CUDA_SUCCESS) continue;
     const auto caches = [](const Heap& each) { return each.pool != nullptr; };
-    if (result != CUDA_ERROR_OUT_OF_MEMORY || squeezed || std::none_of(heaps_.begin(), heaps_.end(), caches)) return result;
+    if (result != CUDA_ERROR_OUT_OF_MEMORY || squeezed || std::none_of(heaps_.begin(), heaps_.end(), caches))
+      return result;
     squeezed = true;
     wait_for_pending(lock);
     for (Heap& each : heaps_) trim(each, 0);
@@ -145,7 +148,8 @@ Heaps::Answer Heaps::free(CUdeviceptr address) {
   const std::vector<CUdeviceptr> freed = std::exchange(deferred_, {});
   const std::vector<Route> routes = store_.routes;
   const size_t device = heap->route.device;
-  const bool everywhere = freed.size() > 1 || std::any_of(peers_.begin(), peers_.end(), [](const auto& entry) { return !entry.second.empty(); });
+  const bool everywhere = freed.size() > 1 || std::any_of(peers_.begin(), peers_.end(),
+                                                          [](const auto& entry) { return !entry.second.empty(); });
   lock.unlock();
   CUresult result = CUDA_SUCCESS;
   for (const Route& route : routes) {
@@ -219,7 +223,8 @@ void Heaps::trim(CUmemoryPool pool, size_t keep) {
 void Heaps::tidy(bool everything) {
   const std::scoped_lock lock(store_.mutex);
   for (Heap& heap : heaps_) {
-    if (heap.ranges.held() == heap.ranges.used() || (heap.pool == nullptr && heap.pending.empty() && !heap.large)) continue;
+    if (heap.ranges.held() == heap.ranges.used() || (heap.pool == nullptr && heap.pending.empty() && !heap.large))
+      continue;
     cuuint64_t threshold = 0;
     if (!everything && heap.pool != nullptr)
       driver.cuMemPoolGetAttribute(heap.pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold);
@@ -273,7 +278,8 @@ void Heaps::lose_context(CUcontext context) {
   peers_.erase(context);
   for (Heap& heap : heaps_) {
     std::erase_if(heap.pending, [&](const auto& entry) {
-      if (entry.second.context == context && entry.first != Ranges::kAnyone) heap.ranges.move_bin(entry.first, Ranges::kAnyone);
+      if (entry.second.context == context && entry.first != Ranges::kAnyone)
+        heap.ranges.move_bin(entry.first, Ranges::kAnyone);
       return entry.second.context == context;
     });
     if (heap.context != context) continue;

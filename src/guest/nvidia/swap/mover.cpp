@@ -67,12 +67,13 @@ Residency::Input Mover::observe(Time now) {
   if (!store_.captures.empty()) obstacle_ = Obstacle::kCapture;
   const bool waiting = store_.gate.has_waiters();
   const auto has_contents_away = [](const Chunk& chunk) { return !chunk.handle && !chunk.blank; };
-  return {.waiting = waiting,
-          .allocating = waiting && std::none_of(store_.chunks.all().begin(), store_.chunks.all().end(), has_contents_away),
-          // A capture is let finish, because memory cannot move during one.
-          .suspended = store_.slice.suspended() && store_.captures.empty(),
-          .last_active = std::max(store_.gate.used_at(), busy_at_),
-          .switch_cost = switch_cost_};
+  return {
+      .waiting = waiting,
+      .allocating = waiting && std::none_of(store_.chunks.all().begin(), store_.chunks.all().end(), has_contents_away),
+      // A capture is let finish, because memory cannot move during one.
+      .suspended = store_.slice.suspended() && store_.captures.empty(),
+      .last_active = std::max(store_.gate.used_at(), busy_at_),
+      .switch_cost = switch_cost_};
 }
 
 Duration Mover::step() {
@@ -80,7 +81,8 @@ Duration Mover::step() {
   const Time before = observed_at_;
   const Residency::Input input = observe(now);
   const Residency::Orders orders = store_.claimant.consult(input, obstacle_);
-  for (size_t device = 0; input.waiting && !orders.verdict.admitted() && device < store_.slice.devices().size(); ++device)
+  for (size_t device = 0; input.waiting && !orders.verdict.admitted() && device < store_.slice.devices().size();
+       ++device)
     store_.slice.note_held(device, std::max(before, now - 2 * kContendedPoll), now);
   if (orders.refusal) {
     say("out of memory: " + *orders.refusal);
@@ -224,7 +226,8 @@ Duration Mover::move_out(const Amounts& amounts) {
   chosen.erase(std::find_if(chosen.begin(), chosen.end(), too_much), chosen.end());
   const Time began = Clock::now();
   if (const CUresult failure = save(chosen)) {
-    failure_notice_.once(fmt::format("cannot move this process's memory off the GPU: CUDA error {}", static_cast<int>(failure)));
+    failure_notice_.once(
+        fmt::format("cannot move this process's memory off the GPU: CUDA error {}", static_cast<int>(failure)));
     obstruct(Obstacle::kWork);
     lock.unlock();
     reopen();
@@ -252,7 +255,8 @@ Duration Mover::move_in(Bytes keep_free) {
       const bool blank = chunk.blank;
       store_.claimant.announce(device, {chunk.size});
       bool room = false;
-      while (!(room = store_.claimant.may_take(device, keep_free)) && driver.cuStreamQuery(route->stream) == CUDA_ERROR_NOT_READY)
+      while (!(room = store_.claimant.may_take(device, keep_free)) &&
+             driver.cuStreamQuery(route->stream) == CUDA_ERROR_NOT_READY)
         std::this_thread::sleep_for(2 * kDrainPoll);
       if (!room || store_.chunks.bring_in(chunk, route->stream) != CUDA_SUCCESS) break;
       store_.publish();

@@ -74,7 +74,8 @@ CUresult Exports::offer(CUipcMemHandle* handle, const Heaps::Found& allocation) 
     if (getentropy(&name_, sizeof name_) != 0 || getentropy(&secret_, sizeof secret_) != 0)
       throw system_error("choose", "a name for sharing GPU memory");
     const auto [address, length] = abstract_address(name_);
-    if (bind(listener.fd(), reinterpret_cast<const sockaddr*>(&address), length) != 0 || listen(listener.fd(), SOMAXCONN) != 0)
+    if (bind(listener.fd(), reinterpret_cast<const sockaddr*>(&address), length) != 0 ||
+        listen(listener.fd(), SOMAXCONN) != 0)
       throw system_error("open", "a socket for sharing GPU memory");
     socket_ = std::move(listener);
     start_thread<&Exports::serve>(*this);
@@ -114,7 +115,8 @@ void Exports::answer(const File& peer) {
       const auto chunks = store_.chunks.within(ticket.block + offset, 1);
       const Chunk* chunk = chunks.empty() ? nullptr : chunks.front().second;
       if (chunk == nullptr || !chunk->fixed || (offset == 0 && chunk->serial != ticket.serial) ||
-          driver.cuMemExportToShareableHandle(&fd, *chunk->handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0) != CUDA_SUCCESS)
+          driver.cuMemExportToShareableHandle(&fd, *chunk->handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0) !=
+              CUDA_SUCCESS)
         return;
       message.size = chunk->size;
     }
@@ -158,7 +160,8 @@ CUresult Imports::fetch(const CUipcMemHandle& handle, Block& block) {
     if (!file || message.size == 0 || message.size > block.size - block.mapped) return CUDA_ERROR_INVALID_HANDLE;
     CUmemGenericAllocationHandle memory = 0;
     void* descriptor = reinterpret_cast<void*>(static_cast<intptr_t>(file.fd()));
-    if (const CUresult failure = driver.cuMemImportFromShareableHandle(&memory, descriptor, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR))
+    if (const CUresult failure =
+            driver.cuMemImportFromShareableHandle(&memory, descriptor, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR))
       return failure;
     const CUresult result = driver.cuMemMap(block.address + block.mapped, message.size, 0, memory, 0);
     driver.cuMemRelease(memory);  // the mapping keeps it

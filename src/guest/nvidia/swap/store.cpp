@@ -44,12 +44,14 @@ void Store::publish() {
 }
 
 const Route* Store::route_of(CUcontext context) const {
-  const auto found = std::find_if(routes.begin(), routes.end(), [&](const Route& route) { return route.context == context; });
+  const auto found =
+      std::find_if(routes.begin(), routes.end(), [&](const Route& route) { return route.context == context; });
   return found != routes.end() ? &*found : nullptr;
 }
 
 const Route* Store::route_to(size_t device) const {
-  const auto found = std::find_if(routes.begin(), routes.end(), [&](const Route& route) { return route.device == device; });
+  const auto found =
+      std::find_if(routes.begin(), routes.end(), [&](const Route& route) { return route.device == device; });
   return found != routes.end() ? &*found : nullptr;
 }
 

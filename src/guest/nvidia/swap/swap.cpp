@@ -23,7 +23,8 @@ void Swap::adopt_context(CUcontext context, CUdevice ordinal, size_t device) {
   if (supported == 0) throw Error("this GPU has no virtual memory management, so it cannot swap; run without --swap");
   const DriverScope scope(context);
   CUstream stream = nullptr;
-  if (driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING) != CUDA_SUCCESS) throw Error("cannot make a stream for swapping");
+  if (driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING) != CUDA_SUCCESS)
+    throw Error("cannot make a stream for swapping");
 
   const std::scoped_lock lock(store.mutex);
   if (store.route_of(context) == nullptr) store.routes.push_back({context, ordinal, device, stream});
