@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(gpuslice VERSION 0.1.0 LANGUAGES CXX)
 
 option(GPUSLICE_TESTS "Build the tests" OFF)
+option(GPUSLICE_NODE "Build gpuslice-node, which needs gRPC" OFF)
 set(GPUSLICE_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined or thread")
 set(GPUSLICE_NVIDIA_INCLUDE "${PROJECT_SOURCE_DIR}/build/deps/nvidia/cu13/include"
     CACHE PATH "Where cuda.h and nvml.h are; scripts/setup fetches them")

@@ -2,7 +2,7 @@ add_library(gpuslice_core STATIC
   core/allotment.cpp core/backlog.cpp core/board.cpp core/company.cpp core/demand.cpp core/device.cpp
   core/environment.cpp core/error.cpp core/host_memory.cpp core/ledger.cpp core/meter.cpp core/posix.cpp
   core/record.cpp core/registry.cpp core/reservations.cpp core/residency.cpp core/slice_dir.cpp
-  core/text.cpp core/turns.cpp core/units.cpp)
+  core/text.cpp core/turns.cpp core/units.cpp core/use.cpp)
 target_include_directories(gpuslice_core PUBLIC .)
 target_link_libraries(gpuslice_core PUBLIC fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})
 
@@ -29,11 +29,26 @@ target_link_libraries(gpuslice PRIVATE gpuslice_devices CLI11::CLI11 nlohmann_js
 set_target_properties(gpuslice PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 install(TARGETS gpuslice DESTINATION bin)
 
+# Guests load on glibc 2.28, whichever glibc they are built on; see guest/old_glibc.
+add_library(gpuslice_old_glibc INTERFACE)
+if(NOT GPUSLICE_SANITIZE)
+  add_library(gpuslice_newer_calls OBJECT guest/old_glibc/newer_calls.cpp)
+  target_link_libraries(gpuslice_old_glibc INTERFACE $<TARGET_OBJECTS:gpuslice_newer_calls> gpuslice_newer_calls)
+  target_link_options(gpuslice_old_glibc INTERFACE
+                      LINKER:--wrap=stat,--wrap=fstat,--wrap=_dl_find_object,--wrap=__libc_single_threaded)
+  foreach(file libpthread.so.0 libdl.so.2)
+    add_library(old_${file} SHARED guest/old_glibc/stub.cpp)
+    set_target_properties(old_${file} PROPERTIES PREFIX "" SUFFIX "" OUTPUT_NAME ${file})
+    target_link_options(old_${file} PRIVATE LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/guest/old_glibc/${file}.map)
+    target_link_libraries(gpuslice_old_glibc INTERFACE old_${file})
+  endforeach()
+endif()
+
 # A guest carries its own C++ runtime, exports only its entry points, is never unloaded, and finds what
 # it depends on beside the link that it was loaded through.
 function(add_guest target file)
   add_library(${target} SHARED ${ARGN})
-  target_link_libraries(${target} PRIVATE gpuslice_core gpuslice_vendor_headers)
+  target_link_libraries(${target} PRIVATE gpuslice_core gpuslice_vendor_headers gpuslice_old_glibc)
   set(exports "${CMAKE_CURRENT_SOURCE_DIR}/guest/exports.map")
   target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL
                       LINKER:--version-script,${exports} LINKER:-Bsymbolic LINKER:-z,nodelete,-z,defs,-z,now)
@@ -72,3 +87,7 @@ target_compile_options(gpuslice_nvml PRIVATE -Wno-deprecated-declarations)
 add_guest(gpuslice_opencl libgpuslice-opencl.so
   guest/opencl/command_queue.cpp guest/opencl/layer.cpp guest/opencl/memory.cpp guest/opencl/view.cpp)
 target_link_libraries(gpuslice_opencl PRIVATE gpuslice_devices gpuslice_preload)
+
+if(GPUSLICE_NODE)
+  add_subdirectory(node)
+endif()

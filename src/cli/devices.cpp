@@ -9,8 +9,6 @@
 namespace gpuslice::cli {
 namespace {
 
-constexpr uint32_t kMaxSplit = 1000;
-
 std::string apis_of(const Device& device) { return fmt::format("{}", fmt::join(api_names(device.apis), ",")); }
 
 void list_physical(const Site& site, const devices::Inventory& inventory, bool as_json) {

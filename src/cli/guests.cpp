@@ -7,6 +7,7 @@
 #include <map>
 
 #include "core/error.h"
+#include "core/registry.h"
 #include "core/text.h"
 #include "devices/opencl/layer_support.h"
 
@@ -20,7 +21,7 @@ namespace fs = std::filesystem;
 /// ignores. So it gets a vendors directory that names those as well as the installed ones.
 void carry_over_vendors(const SliceDir& dir, const std::string& loader) {
   const char* named = getenv("OCL_ICD_FILENAMES");
-  if (named == nullptr || devices::loader_reads(loader.c_str(), "OCL_ICD_FILENAMES")) return;
+  if (named == nullptr || devices::library_mentions(loader.c_str(), "OCL_ICD_FILENAMES")) return;
   std::map<std::string, std::string> drivers;
   const auto add = [&](std::string_view file) {
     const std::string_view name = base_name(file);
@@ -45,7 +46,7 @@ void carry_over_vendors(const SliceDir& dir, const std::string& loader) {
 }  // namespace
 
 void link_guests(const SliceDir& dir, const devices::Inventory& inventory) {
-  const fs::path guests = fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/gpuslice";
+  const fs::path guests = installed_guests();
   const auto link = [&](std::string_view name, const fs::path& target) {
     // Loaders pass over a library that they cannot open, and the program would run unlimited.
     if (access(target.c_str(), R_OK) != 0) throw system_error("use", target.string());

@@ -19,7 +19,9 @@ struct Entry {
 
 std::vector<Entry> gather(const Site& site) {
   std::vector<Entry> entries;
-  for (const LiveSlice& slice : site.registry().list()) entries.push_back({slice, read_use(slice), {}});
+  for (const LiveSlice& slice : site.registry().list()) {
+    if (slice.record.kind != SliceKind::kAdvert) entries.push_back({slice, read_use(slice), {}});
+  }
   for (Entry& entry : entries) {
     for (size_t i = 0; i < entry.uses.size(); ++i) {
       double total = 0;
@@ -34,6 +36,7 @@ std::vector<Entry> gather(const Site& site) {
 }
 
 double percent(double part) { return std::round(part * 1000) / 10; }
+Json percent_or_null(Fraction cap) { return cap.whole() ? Json() : Json(cap.percent()); }
 double seconds(Duration duration) { return std::round(ratio(duration, 1ms)) / 1000; }
 
 Json to_json(const Entry& entry) {
@@ -52,6 +55,7 @@ Json to_json(const Entry& entry) {
                        {"memory_fixed_bytes", (use.memory - use.swap.movable).count},
                        {"moving_seconds", seconds(use.moving)},
                        {"refused_allocations", use.refusals},
+                       {"compute_cap_percent", percent_or_null(slice.cap(device.uuid))},
                        {"compute_used_percent", percent(use.compute)},
                        {"compute_estimated", use.estimated},
                        {"share_percent", percent(entry.shares[i])},
@@ -62,7 +66,7 @@ Json to_json(const Entry& entry) {
           {"user", user_name(slice.owner)},
           {"uid", slice.owner},
           {"parent", slice.enclosing.empty() ? Json() : Json(slice.enclosing.front().name())},
-          {"compute_cap_percent", slice.cap().whole() ? Json() : Json(slice.cap().percent())},
+          {"compute_cap_percent", percent_or_null(slice.cap())},
           {"weight", slice.outermost().weight.get()},
           {"priority", to_string(slice.outermost().priority.get())},
           {"swappable", slice.swappable()},
@@ -87,7 +91,7 @@ void add_rows(const Entry& entry, bool with_swap, std::vector<Row>& rows) {
     rows.push_back(
         {slice.record.name(), user_name(slice.owner), device.id().substr(0, kShortId), to_string(use.memory),
          limit ? to_string(*limit) : "-", fmt::format("{}{:.0f}%", use.estimated ? "~" : "", use.compute * 100),
-         slice.cap().whole() ? "-" : to_string(slice.cap()), std::to_string(slice.outermost().weight.get()),
+         slice.cap(device.uuid).whole() ? "-" : to_string(slice.cap(device.uuid)), std::to_string(slice.outermost().weight.get()),
          std::string(to_string(slice.outermost().priority.get())), fmt::format("{:.0f}%", entry.shares[i] * 100),
          fmt::format("{:.1f}s", seconds(use.held)), list_processes(slice.processes)});
     if (!with_swap) continue;

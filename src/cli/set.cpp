@@ -61,7 +61,7 @@ void set(const SetOptions& options) {
   Record& record = *mapping.as<Record>();
   for (size_t i = 0; i < limits.size(); ++i) record.device_array[i].limit.set(limits[i]);
   settings.apply_compute(record);
-  if (settings.cap && *settings.cap != slice.record.cap.get()) {
+  if (settings.cap && *settings.cap != slice.cap()) {
     for (size_t i = 0; i < slice.record.device_count; ++i) ledger.meter(i).forgive();
   }
 }

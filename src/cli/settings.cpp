@@ -33,7 +33,10 @@ Bytes Settings::limit_on(const Device& device, size_t index, bool inside_slice) 
 }
 
 void Settings::apply_compute(Record& record) const {
-  if (cap) record.cap.set(*cap);
+  if (cap) {
+    record.cap.set(*cap);
+    for (Setting<Fraction>& on_device : record.device_caps) on_device.set({});
+  }
   if (weight) record.weight.set(*weight);
   if (priority) record.priority.set(*priority);
 }
@@ -44,6 +47,7 @@ std::string describe_room(const Device& device, size_t index, const Reservations
   if (const Bytes kept = reservations.total() - reservations.fixed(); kept.count != 0) {
     text += fmt::format(" ({} is kept for swappable slices)", to_string(kept));
   }
+  if (reservations.advertised().count != 0) text += fmt::format(" ({} is advertised to Kubernetes)", to_string(reservations.advertised()));
   if (for_swap)
     text += fmt::format(", and room for a swappable slice of {}", to_string(reservations.most(device.total, true)));
   return text;

@@ -1,6 +1,7 @@
 // A slice's `record` file: its devices and settings. Guests only read it.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <span>
@@ -47,6 +48,12 @@ struct SliceDevice {
   Setting<Bytes> limit;
 };
 
+enum class SliceKind : uint8_t {
+  kCommand,
+  kPod,     ///< its files are the node's to remove, even while it has no process
+  kAdvert,  ///< only a reservation: what the node offers to Kubernetes, which pods' slices are part of
+};
+
 struct Record {
   static constexpr FormatTag kTag{{"gpuslice-rc"}, 1};
 
@@ -59,18 +66,22 @@ struct Record {
   Setting<Priority> priority{Priority::kNormal};
   uint8_t swappable = 0;
   Setting<uint8_t> suspended;
-  std::array<char, 17> unused{};
+  SliceKind kind = SliceKind::kCommand;
+  std::array<char, 16> unused{};
   std::array<char, kMaxNameLength + 1> name_bytes{};
   std::array<SliceDevice, kMaxDevices> device_array{};
+  /// A container can have unequal parts of its devices.
+  std::array<Setting<Fraction>, kMaxDevices> device_caps{};
 
   [[nodiscard]] std::string name() const { return name_bytes.data(); }
   [[nodiscard]] std::span<const SliceDevice> devices() const { return {device_array.data(), device_count}; }
+  [[nodiscard]] Fraction cap_on(size_t device) const { return std::min(cap.get(), device_caps[device].get()); }
   [[nodiscard]] std::optional<size_t> find(const Uuid& uuid) const;
 
   /// A checked copy: the file may be another user's.
   static Record read(const File& file, const std::string& path);
 };
 
-static_assert(sizeof(Record) == 128 + kMaxDevices * 128);
+static_assert(sizeof(Record) == 128 + kMaxDevices * 132);
 
 }  // namespace gpuslice

@@ -56,11 +56,16 @@ void collect(const std::string& path, const std::vector<Record>& enclosing, std:
   }
 }
 
+bool is_a_pods(const SliceDir& dir) {
+  Record record;
+  return File::try_open(dir.record().c_str(), O_RDONLY).read(writable_bytes_of(record)) != 0 && record.kind == SliceKind::kPod;
+}
+
 void sweep_in(const std::string& path) {
   for (const SliceDir& dir : slices_in(path)) {
     std::error_code someone_elses;
     if (all_members(dir).empty()) {
-      fs::remove_all(dir.path(), someone_elses);
+      if (!is_a_pods(dir)) fs::remove_all(dir.path(), someone_elses);
     } else {
       sweep_in(dir.path());
     }
@@ -81,10 +86,17 @@ std::optional<Bytes> LiveSlice::limit(const Uuid& device) const {
   return tightest;
 }
 
-Fraction LiveSlice::cap() const {
-  Fraction tightest = record.cap.get();
-  for (const Record& outer : enclosing) tightest = std::min(tightest, outer.cap.get());
+Fraction LiveSlice::cap(const Uuid& device) const {
+  const auto of = [&](const Record& slice) { return slice.cap_on(slice.find(device).value_or(0)); };
+  Fraction tightest = of(record);
+  for (const Record& outer : enclosing) tightest = std::min(tightest, of(outer));
   return tightest;
+}
+
+Fraction LiveSlice::cap() const {
+  Fraction loosest{0};
+  for (const SliceDevice& entry : record.devices()) loosest = std::max(loosest, cap(entry.device.uuid));
+  return loosest;
 }
 
 bool LiveSlice::suspended() const {
@@ -95,6 +107,8 @@ bool LiveSlice::suspended() const {
 Mapping LiveSlice::edit_record() const {
   return {File::open(dir.record(), O_RDWR), sizeof(Record), PROT_READ | PROT_WRITE};
 }
+
+std::string installed_guests() { return fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/gpuslice"; }
 
 Registry::Registry(std::string path) : path_(std::move(path)) {
   if (path_.find_first_of(":; $") != std::string::npos) {

@@ -24,6 +24,8 @@ struct LiveSlice {
 
   /// The tightest limit on one of its devices, its own or an enclosing slice's.
   [[nodiscard]] std::optional<Bytes> limit(const Uuid& device) const;
+  [[nodiscard]] Fraction cap(const Uuid& device) const;
+  /// The loosest of those.
   [[nodiscard]] Fraction cap() const;
   /// Weight and priority are the outermost slice's.
   [[nodiscard]] const Record& outermost() const { return enclosing.empty() ? record : enclosing.back(); }
@@ -32,6 +34,9 @@ struct LiveSlice {
   /// A mapping of the Record that guests read in place, so each change is one store.
   [[nodiscard]] Mapping edit_record() const;
 };
+
+/// The directory of the guests that were installed with this program.
+std::string installed_guests();
 
 class Registry {
  public:

@@ -28,6 +28,10 @@ Held held_by(const LiveSlice& slice, size_t device) {
 
 Reservations::Reservations(const std::vector<LiveSlice>& slices, const Uuid& device, const LiveSlice* except) {
   for (const LiveSlice& slice : slices) {
+    if (slice.record.kind == SliceKind::kAdvert) advertised_ += slice.limit(device).value_or(Bytes{});
+  }
+  for (const LiveSlice& slice : slices) {
+    if (slice.record.kind == SliceKind::kPod && advertised_.count != 0) continue;
     const auto index = slice.record.find(device);
     if (!index || !slice.enclosing.empty() || &slice == except) continue;
     const bool swappable = slice.swappable();

@@ -21,11 +21,14 @@ class Reservations {
   /// What cannot move, and room for the largest swappable slice.
   [[nodiscard]] Bytes total() const { return fixed_ + largest_movable_; }
   [[nodiscard]] Bytes fixed() const { return fixed_; }
+  /// The part of that which is offered to Kubernetes.
+  [[nodiscard]] Bytes advertised() const { return advertised_; }
   /// The largest limit that one more slice could have on a device of this size.
   [[nodiscard]] Bytes most(Bytes device_total, bool swappable) const;
 
  private:
   Bytes fixed_;
+  Bytes advertised_;
   Bytes largest_movable_;
 };
 

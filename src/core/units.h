@@ -43,6 +43,7 @@ enum class Priority : uint8_t { kLow = 0, kNormal = 1, kHigh = 2 };
 
 constexpr uint32_t kDefaultWeight = 100;
 constexpr uint32_t kMaxWeight = 10'000;
+constexpr uint32_t kMaxSplit = 1000;
 constexpr size_t kMaxNameLength = 63;
 
 /// A size, or a part of each device's memory.

@@ -1,4 +1,8 @@
 // The test driver's libnvidia-ml.so.1.
+#include <cstdlib>
+#include <fstream>
+#include <utility>
+
 #include "card.h"
 #include "devices/nvidia/nvml_api.h"
 #include "machine.h"
@@ -15,11 +19,23 @@ const Gpu& gpu_of(nvmlDevice_t device) { return *reinterpret_cast<const Gpu*>(de
 
 size_t free_on(nvmlDevice_t device) { return card::free_bytes(&gpu_of(device) - kGpus.data()); }
 
+/// With TEST_DRIVER_MIG, the second GPU is cut into these.
+constexpr std::array<Gpu, 2> kInstances{{{"MIG-00000000-0000-0000-0000-000000000001"}, {"MIG-00000000-0000-0000-0000-000000000002"}}};
+
+/// The Xid in the file at TEST_DRIVER_XID is the first GPU's. It is lost for as long as that is 79.
+unsigned current_xid() {
+  unsigned xid = 0;
+  if (const char* path = getenv("TEST_DRIVER_XID")) std::ifstream(path) >> xid;
+  return xid;
+}
+
+nvmlDevice_t handle_of(const Gpu& gpu) { return reinterpret_cast<nvmlDevice_t>(const_cast<Gpu*>(&gpu)); }
+
 template <class Matches>
 nvmlReturn_t find(nvmlDevice_t* device, Matches matches) {
   for (const Gpu& gpu : kGpus) {
     if (!matches(gpu)) continue;
-    *device = reinterpret_cast<nvmlDevice_t>(const_cast<Gpu*>(&gpu));
+    *device = handle_of(gpu);
     return NVML_SUCCESS;
   }
   return NVML_ERROR_NOT_FOUND;
@@ -70,4 +86,48 @@ API nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t* memory) {
              .free = free_on(device)};
   memory->used = gpu_of(device).total - memory->free;
   return NVML_SUCCESS;
+}
+
+API nvmlDeviceGetMinorNumber(nvmlDevice_t device, unsigned* minor) { return nvmlDeviceGetIndex(device, minor); }
+
+API nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t* pci) {
+  pci->domain = 0xabcd;
+  return nvmlDeviceGetIndex(device, &pci->bus);
+}
+
+API nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned* mode, unsigned* pending) {
+  *mode = *pending = getenv("TEST_DRIVER_MIG") != nullptr && device == handle_of(kGpus[1]) ? 1 : 0;
+  return NVML_SUCCESS;
+}
+
+API nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t, unsigned* count) {
+  *count = 7;
+  return NVML_SUCCESS;
+}
+
+API nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t, unsigned index, nvmlDevice_t* instance) {
+  if (index >= kInstances.size()) return NVML_ERROR_NOT_FOUND;
+  *instance = handle_of(kInstances[index]);
+  return NVML_SUCCESS;
+}
+
+API nvmlEventSetCreate(nvmlEventSet_t* set) {
+  static int only;
+  *set = reinterpret_cast<nvmlEventSet_t>(&only);
+  return NVML_SUCCESS;
+}
+
+API nvmlDeviceRegisterEvents(nvmlDevice_t, unsigned long long, nvmlEventSet_t) { return NVML_SUCCESS; }
+
+API nvmlEventSetWait_v2(nvmlEventSet_t, nvmlEventData_t* event, unsigned) {
+  static unsigned told = 0;
+  const unsigned xid = current_xid();
+  *event = {handle_of(kGpus[0]), nvmlEventTypeXidCriticalError, xid};
+  return std::exchange(told, xid) != xid && xid != 0 ? NVML_SUCCESS : NVML_ERROR_TIMEOUT;
+}
+
+API nvmlDeviceGetFieldValues(nvmlDevice_t device, int, nvmlFieldValue_t* value) {
+  value->nvmlReturn = NVML_SUCCESS;
+  value->value.uiVal = NVML_GPU_RECOVERY_ACTION_NONE;
+  return device == handle_of(kGpus[0]) && current_xid() == 79 ? NVML_ERROR_GPU_IS_LOST : NVML_SUCCESS;
 }

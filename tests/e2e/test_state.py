@@ -113,7 +113,7 @@ def test_a_running_slice_of_format_1_is_read_whole(cuda):
     directory.mkdir()
     head = struct.pack("12sIQqIIIB19x64s", b"gpuslice-rc", 1, 0x100000002, 0, 1, 250_000, 300, 2, b"old")
     device = struct.pack("16sQII88sQ", b"a" + b"b" * 15, 8 * GIB, 1, 0, b"Test GPU B", 3 * GIB)
-    (directory / "record").write_bytes((head + device).ljust(2176, b"\0"))
+    (directory / "record").write_bytes((head + device).ljust(2176, b"\0") + struct.pack("I", 10**6) * 16)
     meter = struct.pack("3qd2q", 0, 0, 0, 0, 7 * 10**9, 2 * 10**9)
     ledger = (
         struct.pack("12sII", b"gpuslice-lg", 1, 1).ljust(256, b"\0")

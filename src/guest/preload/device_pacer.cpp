@@ -161,14 +161,14 @@ void DevicePacer::replan(Time now, bool wants) {
 
 Duration DevicePacer::cap_room(Time now) const {
   Duration least = kForever;
-  for (const Level& level : levels_) least = std::min(least, level.meter(device_).room(now, level.record().cap.get()));
+  for (const Level& level : levels_) least = std::min(least, level.meter(device_).room(now, level.cap(device_)));
   return least;
 }
 
 bool DevicePacer::over_cap(Time now) {
   Time paid = kLongAgo;
   for (const Level& level : levels_) {
-    if (!level.record().cap.get().whole()) paid = std::max(paid, level.meter(device_).paid_until());
+    if (!level.cap(device_).whole()) paid = std::max(paid, level.meter(device_).paid_until());
   }
   // The rest is not extended while the slice is in credit: a sibling's use could put it off for good.
   if (paid > now) {

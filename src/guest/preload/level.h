@@ -16,6 +16,7 @@ struct Level {
   std::array<size_t, kMaxDevices> index{};
 
   [[nodiscard]] const Record& record() const { return *mapping.as<const Record>(); }
+  [[nodiscard]] Fraction cap(size_t device) const { return record().cap_on(index[device]); }
   [[nodiscard]] Meter& meter(size_t device) const { return ledger.meter(index[device]); }
   [[nodiscard]] std::optional<Bytes> limit(size_t device) const {
     const Bytes bytes = record().device_array[index[device]].limit.get();

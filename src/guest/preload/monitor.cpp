@@ -71,7 +71,7 @@ void DevicePacer::sample() {
 
   const Duration used = turns_.observe(now, sample);
   if (used == Duration{}) return;
-  for (const Level& level : levels_) level.meter(device_).charge(now, used, level.record().cap.get());
+  for (const Level& level : levels_) level.meter(device_).charge(now, used, level.cap(device_));
 }
 
 bool DevicePacer::sample_queue(Queue& queue, Turns::Sample& sample) {

@@ -120,7 +120,10 @@ class Tenant final : public Slice {
   [[nodiscard]] bool needs_pacing() const noexcept override {
     return std::any_of(levels_.begin(), levels_.end(), [](const Level& level) {
       const Record& record = level.record();
-      return !record.cap.get().whole() || record.weight.get() != kDefaultWeight ||
+      for (size_t device = 0; device < record.devices().size(); ++device) {
+        if (!record.cap_on(device).whole()) return true;
+      }
+      return record.weight.get() != kDefaultWeight ||
              record.priority.get() != Priority::kNormal;
     });
   }

@@ -1,0 +1,17 @@
+// Before glibc 2.34 these lived in libpthread and libdl. Guests are linked against empty libraries of
+// those names, so that they ask for the old versions, which every later glibc still has.
+#define STUB(name) extern "C" __attribute__((visibility("default"))) void stub_##name() __asm__(#name); void stub_##name() {}
+
+STUB(__pthread_key_create)
+STUB(pthread_create)
+STUB(pthread_detach)
+STUB(pthread_mutex_timedlock)
+STUB(pthread_mutex_trylock)
+STUB(pthread_once)
+STUB(pthread_setname_np)
+STUB(pthread_sigmask)
+
+STUB(dladdr)
+STUB(dlerror)
+STUB(dlopen)
+STUB(dlsym)

@@ -1,0 +1,37 @@
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(node_libraries REQUIRED IMPORTED_TARGET
+  grpc++ protobuf yaml-cpp libcurl prometheus-cpp-core cpp-httplib)
+find_program(protoc protoc REQUIRED)
+find_program(grpc_plugin grpc_cpp_plugin REQUIRED)
+
+set(generated "${PROJECT_BINARY_DIR}/generated")
+file(MAKE_DIRECTORY "${generated}")
+foreach(name device_plugin dra pod_resources registration)
+  set(sources "${generated}/${name}.pb.cc" "${generated}/${name}.grpc.pb.cc")
+  add_custom_command(OUTPUT ${sources} DEPENDS api/${name}.proto
+    COMMAND ${protoc} -I "${CMAKE_CURRENT_SOURCE_DIR}/api" --cpp_out "${generated}" --grpc_out "${generated}"
+            --plugin=protoc-gen-grpc=${grpc_plugin} ${name}.proto)
+  list(APPEND api_sources ${sources})
+endforeach()
+add_library(gpuslice_kubelet_api STATIC ${api_sources})
+target_include_directories(gpuslice_kubelet_api SYSTEM PUBLIC "${generated}")
+target_compile_options(gpuslice_kubelet_api PRIVATE -w -O1)
+target_link_libraries(gpuslice_kubelet_api PUBLIC PkgConfig::node_libraries)
+set_target_properties(gpuslice_kubelet_api PROPERTIES UNITY_BUILD ON)
+
+add_executable(gpuslice-node
+  api_server.cpp claims.cpp container.cpp device_plugin.cpp dra.cpp fleet.cpp main.cpp metrics.cpp options.cpp
+  pod_slices.cpp pods.cpp split.cpp)
+target_compile_definitions(gpuslice-node PRIVATE GPUSLICE_VERSION="${PROJECT_VERSION}")
+target_compile_options(gpuslice-node PRIVATE -O1)
+target_link_libraries(gpuslice-node PRIVATE gpuslice_devices gpuslice_kubelet_api CLI11::CLI11 nlohmann_json::nlohmann_json)
+set_target_properties(gpuslice-node PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+install(TARGETS gpuslice-node DESTINATION bin)
+
+# The container runtime runs it on the host, whose libraries we do not know.
+add_executable(gpuslice-hook hook.cpp)
+target_link_libraries(gpuslice-hook PRIVATE gpuslice_core nlohmann_json::nlohmann_json)
+target_link_options(gpuslice-hook PRIVATE -static)
+set_target_properties(gpuslice-hook PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib/gpuslice")
+install(TARGETS gpuslice-hook DESTINATION lib/gpuslice)
+add_dependencies(gpuslice-node gpuslice-hook gpuslice)

@@ -1,0 +1,143 @@
+#include "node/fleet.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "core/text.h"
+
+#define NVML(name) GPUSLICE_FIND(nvml_, name)
+
+namespace gpuslice::node {
+namespace {
+
+/// These Xids are a program's own faults, and leave the GPU sound.
+constexpr std::array<unsigned long long, 6> kProgramFaults{13, 31, 43, 45, 68, 109};
+constexpr Duration kQuietBeforeHealthy = 5s;
+
+}  // namespace
+
+Fleet::Fleet(const Options& options) : options_(options), inventory_(devices::discover(options.state_dir)) {
+  for (const std::string& problem : inventory_.problems) say(problem);
+  for (size_t i = 0; i < inventory_.devices.size(); ++i) {
+    const Device& device = inventory_.devices[i];
+    if (device.cpu == 0 || options.allow_cpu) cards_.emplace_back(device.id(), std::to_string(i), device);
+  }
+  if (nvml_ && NVML(nvmlInit_v2)() == NVML_SUCCESS) add_nvidia_details();
+  for (const Card& card : cards_) {
+    if (!card.mig && advertised(card).count == 0)
+      throw Error("--device-split-count and --device-memory-scaling leave each part of {} less than 1 MiB", card.id);
+  }
+  if (options.oversubscribed()) require_swap();
+}
+
+Bytes Fleet::advertised(const Card& card) const {
+  const uint32_t parts = options_.mode == Mode::kDra ? 1 : options_.split;
+  return {split_memory(card.device.total, options_.memory_scaling, parts).count * parts};
+}
+
+void Fleet::require_swap() const {
+  Bytes backing;
+  for (const Card& card : cards_) {
+    if (card.mig) continue;
+    if (!can_swap(card.device) || card.handle == nullptr) {
+      throw Error("--device-memory-scaling above 1 needs swap, and {} ({}) cannot swap: that needs CUDA and NVML", card.id,
+                  printable(card.device.name()));
+    }
+    backing += advertised(card);
+  }
+  // All of the host's memory: pods that are already running may have taken their part of what is available.
+  const Bytes host{static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE))};
+  if (backing > host) {
+    throw Error("--device-memory-scaling needs {} of host memory to swap to, and the host has {}; lower it",
+                to_string(backing), to_string(host));
+  }
+}
+
+void Fleet::add_nvidia_details() {
+  unsigned count = 0;
+  NVML(nvmlDeviceGetCount_v2)(&count);
+  if (NVML(nvmlEventSetCreate)(&events_) != NVML_SUCCESS) events_ = nullptr;
+  for (unsigned index = 0; index < count; ++index) {
+    nvmlDevice_t handle = nullptr;
+    std::array<char, NVML_DEVICE_UUID_V2_BUFFER_SIZE> id{};
+    if (NVML(nvmlDeviceGetHandleByIndex_v2)(index, &handle) != NVML_SUCCESS ||
+        NVML(nvmlDeviceGetUUID)(handle, id.data(), id.size()) != NVML_SUCCESS)
+      continue;
+    if (events_ == nullptr || NVML(nvmlDeviceRegisterEvents)(handle, nvmlEventTypeXidCriticalError, events_) != NVML_SUCCESS)
+      say(fmt::format("{} does not report faults, so it counts as healthy while it answers", id.data()));
+    const auto card = std::find_if(cards_.begin(), cards_.end(), [&](const Card& each) { return each.id == id.data(); });
+    unsigned mig = 0;
+    unsigned pending = 0;
+    if (NVML(nvmlDeviceGetMigMode)(handle, &mig, &pending) == NVML_SUCCESS && mig == NVML_DEVICE_MIG_ENABLE) {
+      if (card != cards_.end()) card->id.clear();
+      add_instances(handle, index);
+    } else if (card != cards_.end()) {
+      card->index = std::to_string(index);
+      card->handle = handle;
+      locate(*card);
+    }
+  }
+  std::deque<Card> kept;
+  for (const Card& card : cards_) {
+    if (!card.id.empty()) kept.emplace_back(card.id, card.index, card.device, card.mig, card.numa, card.minor, card.handle);
+  }
+  cards_.swap(kept);
+}
+
+void Fleet::add_instances(nvmlDevice_t parent, unsigned index) {
+  unsigned most = 0;
+  NVML(nvmlDeviceGetMaxMigDeviceCount)(parent, &most);
+  for (unsigned number = 0; number < most; ++number) {
+    nvmlDevice_t instance = nullptr;
+    std::array<char, NVML_DEVICE_UUID_V2_BUFFER_SIZE> id{};
+    if (NVML(nvmlDeviceGetMigDeviceHandleByIndex)(parent, number, &instance) != NVML_SUCCESS ||
+        NVML(nvmlDeviceGetUUID)(instance, id.data(), id.size()) != NVML_SUCCESS)
+      continue;
+    Card& card = cards_.emplace_back(id.data(), fmt::format("{}:{}", index, number), Device{}, true);
+    card.handle = parent;
+    locate(card);
+  }
+}
+
+void Fleet::locate(Card& card) const {
+  unsigned minor = 0;
+  if (NVML(nvmlDeviceGetMinorNumber)(card.handle, &minor) == NVML_SUCCESS) card.minor = minor;
+  nvmlPciInfo_t pci{};
+  if (NVML(nvmlDeviceGetPciInfo_v3)(card.handle, &pci) != NVML_SUCCESS) return;
+  int node = -1;
+  std::ifstream file(fmt::format("/sys/bus/pci/devices/{:04x}:{:02x}:{:02x}.0/numa_node", pci.domain, pci.bus, pci.device));
+  if (file >> node && node >= 0) card.numa = node;
+}
+
+bool Fleet::answers(const Card& card) const {
+  // Older drivers lack the field, but still say so if the GPU is lost.
+  nvmlFieldValue_t action{.fieldId = NVML_FI_DEV_GET_GPU_RECOVERY_ACTION};
+  const nvmlReturn_t result = NVML(nvmlDeviceGetFieldValues)(card.handle, 1, &action);
+  if (result != NVML_SUCCESS) return result == NVML_ERROR_NOT_SUPPORTED;
+  if (action.nvmlReturn == NVML_SUCCESS) return action.value.uiVal == NVML_GPU_RECOVERY_ACTION_NONE;
+  nvmlMemory_t memory{};
+  return NVML(nvmlDeviceGetMemoryInfo)(card.handle, &memory) != NVML_ERROR_GPU_IS_LOST;
+}
+
+void Fleet::check_health() {
+  const Time now = Clock::now();
+  nvmlEventData_t event{};
+  for (int budget = 100; budget > 0 && events_ != nullptr && NVML(nvmlEventSetWait_v2)(events_, &event, 0) == NVML_SUCCESS; --budget) {
+    if (std::count(kProgramFaults.begin(), kProgramFaults.end(), event.eventData) != 0) continue;
+    for (Card& card : cards_) {
+      if (card.handle != event.device) continue;
+      say(fmt::format("{} reports Xid {}", card.id, event.eventData));
+      card.faulted_at = now;
+    }
+  }
+  for (Card& card : cards_) {
+    const bool healthy = card.handle == nullptr || (now - card.faulted_at > kQuietBeforeHealthy && answers(card));
+    if (card.healthy.exchange(healthy) == healthy) continue;
+    say(fmt::format("{} is {}", card.id, healthy ? "healthy again" : "unhealthy"));
+    ++generation_;
+  }
+}
+
+}  // namespace gpuslice::node

@@ -1,0 +1,64 @@
+// The devices that this node offers, and their health.
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <optional>
+
+#include "core/clock.h"
+#include "devices/inventory.h"
+#include "devices/library.h"
+#include "devices/nvidia/nvml_api.h"
+#include "node/options.h"
+
+namespace gpuslice::node {
+
+struct Card {
+  /// As people see it: "GPU-...", "CPU-..." or "MIG-...".
+  std::string id;
+  /// As NVIDIA's runtime numbers it.
+  std::string index;
+  Device device;
+  /// The hardware has already cut it, so it is neither split nor put in a slice.
+  bool mig = false;
+  std::optional<int> numa;
+  /// N of /dev/nvidiaN.
+  std::optional<unsigned> minor;
+
+  nvmlDevice_t handle = nullptr;
+  Time faulted_at = kLongAgo;
+  std::atomic<bool> healthy{true};
+
+  [[nodiscard]] bool nvidia() const { return mig || (device.apis & kCuda) != 0; }
+};
+
+class Fleet {
+ public:
+  /// Call it before any thread starts. Throws if the scaling cannot be honoured.
+  explicit Fleet(const Options& options);
+
+  [[nodiscard]] const std::deque<Card>& cards() const { return cards_; }
+  [[nodiscard]] const devices::Inventory& inventory() const { return inventory_; }
+  /// What all of a card's slices may have between them.
+  [[nodiscard]] Bytes advertised(const Card& card) const;
+
+  void check_health();
+  /// Changes whenever a card's health does.
+  [[nodiscard]] uint64_t generation() const { return generation_; }
+
+ private:
+  void add_nvidia_details();
+  void add_instances(nvmlDevice_t parent, unsigned index);
+  void locate(Card& card) const;
+  void require_swap() const;
+  [[nodiscard]] bool answers(const Card& card) const;
+
+  const Options& options_;
+  devices::Inventory inventory_;
+  devices::Library nvml_{"libnvidia-ml.so.1"};
+  nvmlEventSet_t events_ = nullptr;
+  std::deque<Card> cards_;
+  std::atomic<uint64_t> generation_{1};
+};
+
+}  // namespace gpuslice::node

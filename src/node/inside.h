@@ -1,0 +1,10 @@
+#pragma once
+
+#include <string_view>
+
+namespace gpuslice::node {
+
+/// Where a container sees the state directory.
+constexpr std::string_view kInside = "/.gpuslice";
+
+}  // namespace gpuslice::node

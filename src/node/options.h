@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "core/units.h"
+
+namespace gpuslice::node {
+
+enum class Mode { kDevicePlugin, kDra };
+
+/// docs/kubernetes.md describes each.
+struct Options {
+  Mode mode = Mode::kDevicePlugin;
+  uint32_t split = 2;
+  Fraction memory_scaling;
+  Fraction cores_scaling;
+  std::string resource_name = "nvidia.com/gpu";
+  bool spread = true;
+  bool allow_cpu = false;
+  bool fail_on_init_error = true;
+  bool pass_device_specs = false;
+  bool list_by_mounts = false;
+  bool ids_by_index = false;
+  bool verbose = false;
+  std::string driver_root = "/";
+  std::string kubelet_dir = "/var/lib/kubelet";
+  std::string state_dir = "/dev/shm/gpuslice";
+  std::string data_dir = "/var/lib/gpuslice";
+  std::string cdi_dir = "/var/run/cdi";
+  std::string account_dir = "/var/run/secrets/kubernetes.io/serviceaccount";
+  std::string node_name;
+  std::string listen_host = "0.0.0.0";
+  int listen_port = 9410;
+
+  [[nodiscard]] bool oversubscribed() const { return memory_scaling > Fraction{}; }
+};
+
+/// A flag overrides a variable, which overrides the file. Nothing if help or the version was printed.
+std::optional<Options> read_options(int argc, char** argv);
+
+bool parse_switch(std::string_view text);
+
+}  // namespace gpuslice::node
