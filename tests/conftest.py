@@ -13,6 +13,7 @@ from harness import Machine
 def pytest_addoption(parser):
     parser.addoption("--build", default="build", help="the build directory to test")
     parser.addoption("--real-gpu", action="store_true", help="use the NVIDIA GPU in place of the test driver")
+    parser.addoption("--cluster", action="store_true", help="run the tests that need a real Kubernetes, and no others")
     parser.addoption("--patience", type=int, default=600, help="seconds after which a test counts as hung")
     parser.addoption("--sanitizer", default="", help="the runtime library that the build needs preloaded")
 
@@ -23,7 +24,12 @@ def pytest_collection_modifyitems(config, items):
         if item.get_closest_marker("wall_clock") and not real:
             item.add_marker(pytest.mark.flaky(reruns=2))
     unfit = {"test_driver_only": real, "real_gpu_only": not real, "plain_build_only": sanitized}
-    dropped = [item for item in items if any(unfit.get(mark.name) for mark in item.iter_markers())]
+    dropped = [
+        item
+        for item in items
+        if any(unfit.get(mark.name) for mark in item.iter_markers())
+        or (item.path.parent.name == "cluster") != config.getoption("--cluster")
+    ]
     config.hook.pytest_deselected(items=dropped)
     items[:] = [item for item in items if item not in dropped]
 
@@ -86,3 +92,12 @@ def opencl(machine, pytestconfig):
         shutil.copy("/etc/OpenCL/vendors/pocl.icd", machine.home / "vendors")
         machine.environment["POCL_DEVICES"] = "pthread pthread basic"
     return machine
+
+
+@pytest.fixture
+def kubelet(machine, tmp_path):
+    from kubelet import Kubelet  # here, so that only the tests that use gRPC need it
+
+    result = Kubelet(machine, tmp_path / "data")
+    yield result
+    result.stop()

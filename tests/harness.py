@@ -13,6 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 PTX = ROOT / "tests/clients/kernels.ptx"
 MIB, GIB = 2**20, 2**30
+GPU_A, GPU_B = "GPU-61616161-6161-6161-6161-616161616161", "GPU-61626262-6262-6262-6262-626262626262"
 
 
 def python(code, *arguments):
@@ -26,6 +27,22 @@ def eventually(condition, seconds=20):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
     return result
+
+
+class Metrics:
+    """A page of metrics, as Prometheus's own client reads it."""
+
+    def __init__(self, text):
+        from prometheus_client.parser import text_string_to_metric_families
+
+        self.samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+
+    def all(self, name, **labels):
+        return [each.value for each in self.samples if each.name == name and labels.items() <= each.labels.items()]
+
+    def one(self, name, **labels):
+        [value] = self.all(name, **labels)
+        return value
 
 
 class Process(subprocess.Popen):

@@ -91,9 +91,10 @@ void add_rows(const Entry& entry, bool with_swap, std::vector<Row>& rows) {
     rows.push_back(
         {slice.record.name(), user_name(slice.owner), device.id().substr(0, kShortId), to_string(use.memory),
          limit ? to_string(*limit) : "-", fmt::format("{}{:.0f}%", use.estimated ? "~" : "", use.compute * 100),
-         slice.cap(device.uuid).whole() ? "-" : to_string(slice.cap(device.uuid)), std::to_string(slice.outermost().weight.get()),
-         std::string(to_string(slice.outermost().priority.get())), fmt::format("{:.0f}%", entry.shares[i] * 100),
-         fmt::format("{:.1f}s", seconds(use.held)), list_processes(slice.processes)});
+         slice.cap(device.uuid).whole() ? "-" : to_string(slice.cap(device.uuid)),
+         std::to_string(slice.outermost().weight.get()), std::string(to_string(slice.outermost().priority.get())),
+         fmt::format("{:.0f}%", entry.shares[i] * 100), fmt::format("{:.1f}s", seconds(use.held)),
+         list_processes(slice.processes)});
     if (!with_swap) continue;
     const Row swap{to_string(use.resident()), to_string(use.swap.swapped) + (slice.suspended() ? " (suspended)" : ""),
                    fmt::format("{:.1f}s", seconds(use.moving))};

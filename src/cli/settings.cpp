@@ -47,7 +47,8 @@ std::string describe_room(const Device& device, size_t index, const Reservations
   if (const Bytes kept = reservations.total() - reservations.fixed(); kept.count != 0) {
     text += fmt::format(" ({} is kept for swappable slices)", to_string(kept));
   }
-  if (reservations.advertised().count != 0) text += fmt::format(" ({} is advertised to Kubernetes)", to_string(reservations.advertised()));
+  if (reservations.advertised().count != 0)
+    text += fmt::format(" ({} is advertised to Kubernetes)", to_string(reservations.advertised()));
   if (for_swap)
     text += fmt::format(", and room for a swappable slice of {}", to_string(reservations.most(device.total, true)));
   return text;

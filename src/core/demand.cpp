@@ -84,7 +84,9 @@ void Demand::note_appetite(Time now, Duration elapsed, bool hungry) {
 }
 
 // Not exp, whose current version is newer than glibc 2.28.
-double Demand::recent_pauses(Time now) const { return pauses_ * (1 + std::expm1(-ratio(now - last_pause_, kPauseMemory))); }
+double Demand::recent_pauses(Time now) const {
+  return pauses_ * (1 + std::expm1(-ratio(now - last_pause_, kPauseMemory)));
+}
 
 bool Demand::pauses(Time now) const { return recent_pauses(now) >= kManyPauses; }
 

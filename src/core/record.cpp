@@ -25,9 +25,11 @@ Record Record::read(const File& file, const std::string& path) {
   const bool whole = file.read(writable_bytes_of(record)) == sizeof record;
   record.tag.require(kTag, path);
   const auto is_zero = [](const Setting<Fraction>& cap) { return cap.get().millionths == 0; };
-  const bool sound = whole && record.device_count >= 1 && record.device_count <= kMaxDevices &&
-                     record.name_bytes.back() == '\0' && record.cap.get().millionths != 0 && std::none_of(record.device_caps.begin(), record.device_caps.begin() + record.device_count, is_zero) && record.weight.get() >= 1 &&
-                     record.weight.get() <= kMaxWeight && record.priority.get() <= Priority::kHigh;
+  const bool sound =
+      whole && record.device_count >= 1 && record.device_count <= kMaxDevices && record.name_bytes.back() == '\0' &&
+      record.cap.get().millionths != 0 &&
+      std::none_of(record.device_caps.begin(), record.device_caps.begin() + record.device_count, is_zero) &&
+      record.weight.get() >= 1 && record.weight.get() <= kMaxWeight && record.priority.get() <= Priority::kHigh;
   const std::string name = sound ? record.name() : "";
   if (name.empty() || !std::all_of(name.begin(), name.end(), is_name_character)) {
     throw Error("{} is damaged", path);

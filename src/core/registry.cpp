@@ -58,7 +58,8 @@ void collect(const std::string& path, const std::vector<Record>& enclosing, std:
 
 bool is_a_pods(const SliceDir& dir) {
   Record record;
-  return File::try_open(dir.record().c_str(), O_RDONLY).read(writable_bytes_of(record)) != 0 && record.kind == SliceKind::kPod;
+  return File::try_open(dir.record().c_str(), O_RDONLY).read(writable_bytes_of(record)) != 0 &&
+         record.kind == SliceKind::kPod;
 }
 
 void sweep_in(const std::string& path) {
@@ -108,7 +109,9 @@ Mapping LiveSlice::edit_record() const {
   return {File::open(dir.record(), O_RDWR), sizeof(Record), PROT_READ | PROT_WRITE};
 }
 
-std::string installed_guests() { return fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/gpuslice"; }
+std::string installed_guests() {
+  return fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/gpuslice";
+}
 
 Registry::Registry(std::string path) : path_(std::move(path)) {
   if (path_.find_first_of(":; $") != std::string::npos) {

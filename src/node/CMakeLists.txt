@@ -10,14 +10,13 @@ foreach(name device_plugin dra pod_resources registration)
   set(sources "${generated}/${name}.pb.cc" "${generated}/${name}.grpc.pb.cc")
   add_custom_command(OUTPUT ${sources} DEPENDS api/${name}.proto
     COMMAND ${protoc} -I "${CMAKE_CURRENT_SOURCE_DIR}/api" --cpp_out "${generated}" --grpc_out "${generated}"
-            --plugin=protoc-gen-grpc=${grpc_plugin} ${name}.proto)
+            --python_out "${generated}" --plugin=protoc-gen-grpc=${grpc_plugin} ${name}.proto)
   list(APPEND api_sources ${sources})
 endforeach()
 add_library(gpuslice_kubelet_api STATIC ${api_sources})
 target_include_directories(gpuslice_kubelet_api SYSTEM PUBLIC "${generated}")
-target_compile_options(gpuslice_kubelet_api PRIVATE -w -O1)
+target_compile_options(gpuslice_kubelet_api PRIVATE -w -O0)
 target_link_libraries(gpuslice_kubelet_api PUBLIC PkgConfig::node_libraries)
-set_target_properties(gpuslice_kubelet_api PROPERTIES UNITY_BUILD ON)
 
 add_executable(gpuslice-node
   api_server.cpp claims.cpp container.cpp device_plugin.cpp dra.cpp fleet.cpp main.cpp metrics.cpp options.cpp

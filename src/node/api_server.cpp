@@ -22,7 +22,8 @@ size_t collect(char* data, size_t /*one*/, size_t size, void* text) {
 ApiServer::ApiServer(std::string account_dir) : account_dir_(std::move(account_dir)) {
   const char* host = getenv("KUBERNETES_SERVICE_HOST");
   const char* port = getenv("KUBERNETES_SERVICE_PORT");
-  if (host == nullptr || port == nullptr) throw Error("dra needs KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT, as a pod has");
+  if (host == nullptr || port == nullptr)
+    throw Error("dra needs KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT, as a pod has");
   address_ = std::string_view(host).find(':') != std::string_view::npos ? fmt::format("https://[{}]:{}", host, port)
                                                                         : fmt::format("https://{}:{}", host, port);
   curl_global_init(CURL_GLOBAL_DEFAULT);
@@ -40,7 +41,8 @@ Json ApiServer::request(const char* method, const std::string& path, const std::
   if (!(std::ifstream(account_dir_ + "/token") >> token)) throw system_error("read", account_dir_ + "/token");
   const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl(curl_easy_init(), curl_easy_cleanup);
   const std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers(
-      curl_slist_append(curl_slist_append(nullptr, ("Authorization: Bearer " + token).c_str()), "Content-Type: application/json"),
+      curl_slist_append(curl_slist_append(nullptr, ("Authorization: Bearer " + token).c_str()),
+                        "Content-Type: application/json"),
       curl_slist_free_all);
   std::string text;
   curl_easy_setopt(curl.get(), CURLOPT_URL, (address_ + path).c_str());

@@ -20,7 +20,8 @@ double parse_quantity(const std::string& text) {
   if (suffix.empty()) return value;
   if (suffix == "m") return value / 1000;
   const size_t power = std::string_view(suffix.ends_with('i') ? "KMGTPE" : "kMGTPE").find(suffix.front());
-  if (power == std::string_view::npos || suffix.size() > 2) throw Error("cannot read the quantity '{}'", printable(text));
+  if (power == std::string_view::npos || suffix.size() > 2)
+    throw Error("cannot read the quantity '{}'", printable(text));
   return value * std::pow(suffix.ends_with('i') ? 1024 : 1000, power + 1);
 }
 
@@ -55,14 +56,18 @@ void apply_parameters(const Json& parameters, Grant& grant) {
 
 void add_result(const Options& options, const Fleet& fleet, const Json& result, Grant& grant) {
   const std::string name = result.at("device");
-  const auto card = std::find_if(fleet.cards().begin(), fleet.cards().end(), [&](const Card& each) { return device_name(each) == name; });
+  const auto card = std::find_if(fleet.cards().begin(), fleet.cards().end(),
+                                 [&](const Card& each) { return device_name(each) == name; });
   if (card == fleet.cards().end() || card->mig || result.at("pool") != options.node_name)
     throw Error("this node has no device called '{}'", printable(name));
   const Bytes total = card->device.total;
-  const Bytes limit{static_cast<uint64_t>(consumed(result, "memory").value_or(std::min(total, fleet.advertised(*card)).count))};
+  const Bytes limit{
+      static_cast<uint64_t>(consumed(result, "memory").value_or(std::min(total, fleet.advertised(*card)).count))};
   const double percent = consumed(result, "compute").value_or(0);
-  const auto cap = static_cast<uint32_t>(percent > 0 ? std::clamp(percent, 0.01, 100.0) * Fraction::kOne / 100 : Fraction::kOne);
-  auto part = std::find_if(grant.parts.begin(), grant.parts.end(), [&](const Grant::Part& each) { return each.card == &*card; });
+  const auto cap =
+      static_cast<uint32_t>(percent > 0 ? std::clamp(percent, 0.01, 100.0) * Fraction::kOne / 100 : Fraction::kOne);
+  auto part = std::find_if(grant.parts.begin(), grant.parts.end(),
+                           [&](const Grant::Part& each) { return each.card == &*card; });
   if (part == grant.parts.end()) part = grant.parts.insert(part, {&*card, {}, {0}});
   part->limit = std::min(part->limit + limit, total);
   part->cap.millionths = std::min(part->cap.millionths + cap, Fraction::kOne);
@@ -83,10 +88,13 @@ Json offer(const Options& options, const Fleet& fleet) {
                             {"type", {{"string", card.device.cpu != 0 ? "cpu" : "gpu"}}},
                             {"canSwap", {{"bool", can_swap(card.device)}}}};
     if (card.numa) device["attributes"]["numaNode"] = {{"int", *card.numa}};
-    device["capacity"]["memory"] = {{"value", mib(fleet.advertised(card))},
-                                    {"requestPolicy", {{"default", most}, {"validRange", {{"min", "1Mi"}, {"max", most}}}}}};
-    device["capacity"]["compute"] = {{"value", std::to_string(compute)},
-                                     {"requestPolicy", {{"default", "0"}, {"validRange", {{"min", "0"}, {"max", std::to_string(std::min(compute, 100U))}}}}}};
+    device["capacity"]["memory"] = {
+        {"value", mib(fleet.advertised(card))},
+        {"requestPolicy", {{"default", most}, {"validRange", {{"min", "1Mi"}, {"max", most}}}}}};
+    device["capacity"]["compute"] = {
+        {"value", std::to_string(compute)},
+        {"requestPolicy",
+         {{"default", "0"}, {"validRange", {{"min", "0"}, {"max", std::to_string(std::min(compute, 100U))}}}}}};
     devices.push_back(device);
   }
   return {{"driver", kDriverName},
@@ -109,7 +117,8 @@ Grant read_claim(const Options& options, const Fleet& fleet, const Json& claim) 
   if (grant.parts.empty()) throw Error("the claim has not been allocated a device of ours");
   // The class's parameters come first, so the claim's own override them.
   for (const Json& config : claim.value("/status/allocation/devices/config"_json_pointer, Json::array())) {
-    if (config.value("/opaque/driver"_json_pointer, "") == kDriverName) apply_parameters(config["opaque"].at("parameters"), grant);
+    if (config.value("/opaque/driver"_json_pointer, "") == kDriverName)
+      apply_parameters(config["opaque"].at("parameters"), grant);
   }
   grant.swap |= options.oversubscribed();
   for (const Grant::Part& part : grant.parts) {
@@ -127,8 +136,11 @@ Json cdi_spec(const std::string& uid, const Edits& edits, const std::string& hoo
                                  {"containerPath", mount.container},
                                  {"options", Json::array({"bind", mount.read_only ? "ro" : "rw"})}});
   }
-  for (const Edits::Path& node : edits.device_nodes) changes["deviceNodes"].push_back({{"path", node.container}, {"hostPath", node.host}});
-  return {{"cdiVersion", "0.5.0"}, {"kind", kCdiKind}, {"devices", Json::array({{{"name", uid}, {"containerEdits", changes}}})}};
+  for (const Edits::Path& node : edits.device_nodes)
+    changes["deviceNodes"].push_back({{"path", node.container}, {"hostPath", node.host}});
+  return {{"cdiVersion", "0.5.0"},
+          {"kind", kCdiKind},
+          {"devices", Json::array({{{"name", uid}, {"containerEdits", changes}}})}};
 }
 
 }  // namespace gpuslice::node

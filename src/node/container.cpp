@@ -28,13 +28,15 @@ void add_nvidia(const Options& options, const Grant& grant, Edits& edits) {
     if (part.card->minor) nodes.insert(fmt::format("nvidia{}", *part.card->minor));
   }
   if (ids.empty()) return;
-  edits.variables["NVIDIA_VISIBLE_DEVICES"] = options.list_by_mounts ? std::string(kMountedList) : fmt::format("{}", fmt::join(ids, ","));
+  edits.variables["NVIDIA_VISIBLE_DEVICES"] =
+      options.list_by_mounts ? std::string(kMountedList) : fmt::format("{}", fmt::join(ids, ","));
   for (const std::string& id : ids) {
     if (options.list_by_mounts) edits.mounts.push_back({fmt::format("{}/{}", kMountedList, id), "/dev/null"});
   }
   for (const std::string& node : nodes) {
     const fs::path host = fs::path(options.driver_root) / "dev" / node;
-    if (options.pass_device_specs && (fs::exists("/dev/" + node) || fs::exists(host))) edits.device_nodes.push_back({"/dev/" + node, host});
+    if (options.pass_device_specs && (fs::exists("/dev/" + node) || fs::exists(host)))
+      edits.device_nodes.push_back({"/dev/" + node, host});
   }
 }
 
@@ -44,8 +46,10 @@ Libraries::Libraries(const Options& options, const devices::Inventory& inventory
   const fs::path guests = installed_guests();
   std::map<std::string, fs::path> files;
   for (const std::string_view name : {kPreloadName, kLayerName, kHookName}) files.emplace(name, guests / name);
-  if (!inventory.cuda_library.empty()) files.insert({{std::string(kCudaName), guests / kCudaName}, {GPUSLICE_REAL_CUDA, inventory.cuda_library}});
-  if (!inventory.nvml_library.empty()) files.insert({{std::string(kNvmlName), guests / kNvmlName}, {GPUSLICE_REAL_NVML, inventory.nvml_library}});
+  if (!inventory.cuda_library.empty())
+    files.insert({{std::string(kCudaName), guests / kCudaName}, {GPUSLICE_REAL_CUDA, inventory.cuda_library}});
+  if (!inventory.nvml_library.empty())
+    files.insert({{std::string(kNvmlName), guests / kNvmlName}, {GPUSLICE_REAL_NVML, inventory.nvml_library}});
 
   std::string identity = GPUSLICE_VERSION;
   for (const auto& [name, path] : files) {

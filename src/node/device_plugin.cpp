@@ -76,7 +76,8 @@ class Calls final : public api::DevicePlugin::Service {
   Status GetPreferredAllocation(ServerContext*, const api::Choices* choices, api::Containers* reply) override {
     return answer([&] {
       for (const auto& choice : choices->containers()) {
-        const Key ids = split_.prefer(key_of(choice.available()), key_of(choice.required()), std::max(0, choice.count()));
+        const Key ids =
+            split_.prefer(key_of(choice.available()), key_of(choice.required()), std::max(0, choice.count()));
         reply->add_containers()->mutable_ids()->Add(ids.begin(), ids.end());
       }
     });

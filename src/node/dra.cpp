@@ -38,7 +38,8 @@ class Registration final : public pluginregistration::Registration::Service {
     return Status::OK;
   }
 
-  Status NotifyRegistrationStatus(ServerContext*, const pluginregistration::Outcome* outcome, pluginregistration::Empty*) override {
+  Status NotifyRegistrationStatus(ServerContext*, const pluginregistration::Outcome* outcome,
+                                  pluginregistration::Empty*) override {
     registered = outcome->registered();
     say(registered ? "registered with the kubelet" : "the kubelet refuses this driver: " + printable(outcome->error()));
     return Status::OK;
@@ -50,7 +51,8 @@ class Calls final : public api::DRAPlugin::Service {
   Calls(const Node& node, const ApiServer& server) : node_(node), server_(server) {}
 
   Status NodePrepareResources(ServerContext*, const api::Claims* request, api::Prepared* reply) override {
-    return each(*request, *reply, [&](const api::Claims::Claim& claim, api::Prepared::Claim& result) { prepare(claim, result); });
+    return each(*request, *reply,
+                [&](const api::Claims::Claim& claim, api::Prepared::Claim& result) { prepare(claim, result); });
   }
 
   Status NodeUnprepareResources(ServerContext*, const api::Claims* request, api::Unprepared* reply) override {
@@ -69,7 +71,8 @@ class Calls final : public api::DRAPlugin::Service {
       try {
         body(claim, result);
       } catch (const std::exception& error) {
-        const std::string message = printable(fmt::format("claim {}/{}: {}", claim.name_space(), claim.name(), error.what()));
+        const std::string message =
+            printable(fmt::format("claim {}/{}: {}", claim.name_space(), claim.name(), error.what()));
         say(message);
         result.set_error("gpuslice: " + message);
       }
@@ -82,13 +85,15 @@ class Calls final : public api::DRAPlugin::Service {
   }
 
   void prepare(const api::Claims::Claim& name, api::Prepared::Claim& result) {
-    const Json claim = server_.get(fmt::format("{}/namespaces/{}/resourceclaims/{}", kResources, checked(name.name_space()), checked(name.name())));
+    const Json claim = server_.get(fmt::format("{}/namespaces/{}/resourceclaims/{}", kResources,
+                                               checked(name.name_space()), checked(name.name())));
     if (claim.is_null() || claim.at("metadata").at("uid") != name.uid()) throw Error("it no longer exists");
     const Edits edits = node_.slices.ensure(read_claim(node_.options, node_.fleet, claim));
 
     const std::string draft = spec_path(name) + ".draft";
     fs::create_directories(node_.options.cdi_dir);
-    if (!(std::ofstream(draft) << cdi_spec(name.uid(), edits, node_.slices.libraries().hook()) << std::flush)) throw system_error("write", draft);
+    if (!(std::ofstream(draft) << cdi_spec(name.uid(), edits, node_.slices.libraries().hook()) << std::flush))
+      throw system_error("write", draft);
     fs::rename(draft, spec_path(name));
     for (const Json& allocated : our_results(claim)) {
       api::Prepared::Device& device = *result.add_devices();
@@ -124,7 +129,8 @@ class Dra final : public Service {
  private:
   struct Endpoint {
     Endpoint(const Node& node, const ApiServer& server)
-        : calls(node, server), listener(node.options.kubelet_dir + "/plugins_registry/gpuslice.sock", {&registration, &calls}) {}
+        : calls(node, server),
+          listener(node.options.kubelet_dir + "/plugins_registry/gpuslice.sock", {&registration, &calls}) {}
 
     Registration registration;
     Calls calls;
@@ -142,7 +148,8 @@ class Dra final : public Service {
       const Json owner = server_.get("/api/v1/nodes/" + node);
       if (owner.is_null()) throw Error("--node-name {}: the cluster has no such node", node);
       slice = {{"apiVersion", "resource.k8s.io/v1"}, {"kind", "ResourceSlice"}, {"metadata", {{"name", name}}}};
-      slice["metadata"]["ownerReferences"].push_back({{"apiVersion", "v1"}, {"kind", "Node"}, {"name", node}, {"uid", owner.at("metadata").at("uid")}});
+      slice["metadata"]["ownerReferences"].push_back(
+          {{"apiVersion", "v1"}, {"kind", "Node"}, {"name", node}, {"uid", owner.at("metadata").at("uid")}});
     }
     const int64_t generation = slice.value("/spec/pool/generation"_json_pointer, int64_t{0}) + 1;
     slice["spec"] = offer(node_.options, node_.fleet);

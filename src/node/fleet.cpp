@@ -42,8 +42,8 @@ void Fleet::require_swap() const {
   for (const Card& card : cards_) {
     if (card.mig) continue;
     if (!can_swap(card.device) || card.handle == nullptr) {
-      throw Error("--device-memory-scaling above 1 needs swap, and {} ({}) cannot swap: that needs CUDA and NVML", card.id,
-                  printable(card.device.name()));
+      throw Error("--device-memory-scaling above 1 needs swap, and {} ({}) cannot swap: that needs CUDA and NVML",
+                  card.id, printable(card.device.name()));
     }
     backing += advertised(card);
   }
@@ -65,9 +65,11 @@ void Fleet::add_nvidia_details() {
     if (NVML(nvmlDeviceGetHandleByIndex_v2)(index, &handle) != NVML_SUCCESS ||
         NVML(nvmlDeviceGetUUID)(handle, id.data(), id.size()) != NVML_SUCCESS)
       continue;
-    if (events_ == nullptr || NVML(nvmlDeviceRegisterEvents)(handle, nvmlEventTypeXidCriticalError, events_) != NVML_SUCCESS)
+    if (events_ == nullptr ||
+        NVML(nvmlDeviceRegisterEvents)(handle, nvmlEventTypeXidCriticalError, events_) != NVML_SUCCESS)
       say(fmt::format("{} does not report faults, so it counts as healthy while it answers", id.data()));
-    const auto card = std::find_if(cards_.begin(), cards_.end(), [&](const Card& each) { return each.id == id.data(); });
+    const auto card =
+        std::find_if(cards_.begin(), cards_.end(), [&](const Card& each) { return each.id == id.data(); });
     unsigned mig = 0;
     unsigned pending = 0;
     if (NVML(nvmlDeviceGetMigMode)(handle, &mig, &pending) == NVML_SUCCESS && mig == NVML_DEVICE_MIG_ENABLE) {
@@ -81,7 +83,8 @@ void Fleet::add_nvidia_details() {
   }
   std::deque<Card> kept;
   for (const Card& card : cards_) {
-    if (!card.id.empty()) kept.emplace_back(card.id, card.index, card.device, card.mig, card.numa, card.minor, card.handle);
+    if (!card.id.empty())
+      kept.emplace_back(card.id, card.index, card.device, card.mig, card.numa, card.minor, card.handle);
   }
   cards_.swap(kept);
 }
@@ -107,7 +110,8 @@ void Fleet::locate(Card& card) const {
   nvmlPciInfo_t pci{};
   if (NVML(nvmlDeviceGetPciInfo_v3)(card.handle, &pci) != NVML_SUCCESS) return;
   int node = -1;
-  std::ifstream file(fmt::format("/sys/bus/pci/devices/{:04x}:{:02x}:{:02x}.0/numa_node", pci.domain, pci.bus, pci.device));
+  std::ifstream file(
+      fmt::format("/sys/bus/pci/devices/{:04x}:{:02x}:{:02x}.0/numa_node", pci.domain, pci.bus, pci.device));
   if (file >> node && node >= 0) card.numa = node;
 }
 
@@ -124,7 +128,8 @@ bool Fleet::answers(const Card& card) const {
 void Fleet::check_health() {
   const Time now = Clock::now();
   nvmlEventData_t event{};
-  for (int budget = 100; budget > 0 && events_ != nullptr && NVML(nvmlEventSetWait_v2)(events_, &event, 0) == NVML_SUCCESS; --budget) {
+  for (int budget = 100;
+       budget > 0 && events_ != nullptr && NVML(nvmlEventSetWait_v2)(events_, &event, 0) == NVML_SUCCESS; --budget) {
     if (std::count(kProgramFaults.begin(), kProgramFaults.end(), event.eventData) != 0) continue;
     for (Card& card : cards_) {
       if (card.handle != event.device) continue;

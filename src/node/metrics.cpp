@@ -33,7 +33,9 @@ class Page {
 };
 
 /// dcgm-exporter's names.
-Labels labels_of(const Card& card) { return {{"UUID", card.id}, {"gpu", card.index}, {"modelName", card.device.name()}}; }
+Labels labels_of(const Card& card) {
+  return {{"UUID", card.id}, {"gpu", card.index}, {"modelName", card.device.name()}};
+}
 
 void add_slice(Page& page, const Labels& labels, const LiveSlice& slice, const Uuid& device, const DeviceUse& use) {
   if (const auto limit = slice.limit(device)) page.add("slice_memory_limit_bytes", "The limit", labels, *limit);
@@ -42,11 +44,13 @@ void add_slice(Page& page, const Labels& labels, const LiveSlice& slice, const U
   page.add("slice_compute_cap_ratio", "The cap; 1 for none", labels, slice.cap(device).value());
   page.add("slice_compute_used_ratio", "Its share of the device's time over the last 2 s", labels, use.compute);
   page.add("slice_weight", "The weight", labels, slice.outermost().weight.get());
-  page.add("slice_processes", "Processes that have loaded gpuslice; 0 in an image that cannot", labels, static_cast<double>(slice.processes.size()));
+  page.add("slice_processes", "Processes that have loaded gpuslice; 0 in an image that cannot", labels,
+           static_cast<double>(slice.processes.size()));
   page.add("slice_device_seconds_total", "Device time used", labels, ratio(use.device_time, 1s));
   page.add("slice_held_seconds_total", "Time held back by its cap or by other slices", labels, ratio(use.held, 1s));
   page.add("slice_moving_seconds_total", "Time spent swapping", labels, ratio(use.moving, 1s));
-  page.add("slice_refused_allocations_total", "Allocations that the limit refused", labels, static_cast<double>(use.refusals));
+  page.add("slice_refused_allocations_total", "Allocations that the limit refused", labels,
+           static_cast<double>(use.refusals));
 }
 
 std::string scrape(const Node& node, const Registry& registry) {
@@ -55,7 +59,8 @@ std::string scrape(const Node& node, const Registry& registry) {
   for (const auto& [id, entry] : owned) {  // those with no process are not in the list
     const File file = File::try_open(entry.first.record().c_str(), O_RDONLY);
     const auto same = [wanted = id](const LiveSlice& slice) { return slice.record.id == wanted; };
-    if (file && std::none_of(slices.begin(), slices.end(), same)) slices.push_back({entry.first, Record::read(file, entry.first.record())});
+    if (file && std::none_of(slices.begin(), slices.end(), same))
+      slices.push_back({entry.first, Record::read(file, entry.first.record())});
   }
 
   Page page;
@@ -69,7 +74,10 @@ std::string scrape(const Node& node, const Registry& registry) {
       const auto index = slice.record.find(card.device.uuid);
       if (!index) continue;
       Labels labels = labels_of(card);
-      labels.insert({{"slice", slice.record.name()}, {"namespace", owner.name_space}, {"pod", owner.pod}, {"container", owner.container}});
+      labels.insert({{"slice", slice.record.name()},
+                     {"namespace", owner.name_space},
+                     {"pod", owner.pod},
+                     {"container", owner.container}});
       add_slice(page, labels, slice, card.device.uuid, uses[*index]);
       totals[&card].memory += uses[*index].memory;
       totals[&card].swap.swapped += uses[*index].swap.swapped;
@@ -84,7 +92,8 @@ std::string scrape(const Node& node, const Registry& registry) {
     page.add("device_memory_advertised_bytes", "What pods may have between them", labels, node.fleet.advertised(card));
     page.add("device_memory_used_bytes", "What slices have on it", labels, totals[&card].resident());
     page.add("device_memory_swapped_bytes", "What its slices have on the host", labels, totals[&card].swap.swapped);
-    page.add("device_compute_used_ratio", "The part of its time that slices used over the last 2 s", labels, std::min(1.0, totals[&card].compute));
+    page.add("device_compute_used_ratio", "The part of its time that slices used over the last 2 s", labels,
+             std::min(1.0, totals[&card].compute));
   }
   return page.text();
 }

@@ -55,26 +55,36 @@ struct Setting {
 
 const auto kSettings = std::to_array<Setting>({
     {"device-split-count", "N", "Virtual devices for each device (2)", SET(split, parse_count(text, kMaxSplit))},
-    {"device-memory-scaling", "X", "Memory to advertise; above 1, slices swap (1)", SET(memory_scaling, parse_scaling(text))},
+    {"device-memory-scaling", "X", "Memory to advertise; above 1, slices swap (1)",
+     SET(memory_scaling, parse_scaling(text))},
     {"device-cores-scaling", "X", "Time to advertise (1)", SET(cores_scaling, parse_scaling(text))},
     {"resource-name", "DOMAIN/NAME", "What pods ask for (nvidia.com/gpu)",
-     SET(resource_name, matching(text, "[a-z0-9]([a-z0-9.-]*[a-z0-9])?/[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?", "like example.com/gpu"))},
-    {"allocation-policy", "spread|pack", "Which device a container goes on (spread)", SET(spread, one_of(text, {"spread", "pack"}) == 0)},
+     SET(resource_name, matching(text, "[a-z0-9]([a-z0-9.-]*[a-z0-9])?/[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?",
+                                 "like example.com/gpu"))},
+    {"allocation-policy", "spread|pack", "Which device a container goes on (spread)",
+     SET(spread, one_of(text, {"spread", "pack"}) == 0)},
     {"allow-cpu", "", "Offer OpenCL CPU devices too", SET(allow_cpu, parse_switch(text))},
-    {"fail-on-init-error", "", "With no device, exit and do not wait (true)", SET(fail_on_init_error, parse_switch(text))},
+    {"fail-on-init-error", "", "With no device, exit and do not wait (true)",
+     SET(fail_on_init_error, parse_switch(text))},
     {"pass-device-specs", "", "Give containers NVIDIA's device nodes", SET(pass_device_specs, parse_switch(text))},
     {"device-list-strategy", "envvar|volume-mounts", "How NVIDIA's runtime is told the devices (envvar)",
      SET(list_by_mounts, one_of(text, {"envvar", "volume-mounts"}) == 1)},
-    {"device-id-strategy", "uuid|index", "How they are named to it (uuid)", SET(ids_by_index, one_of(text, {"uuid", "index"}) == 1)},
+    {"device-id-strategy", "uuid|index", "How they are named to it (uuid)",
+     SET(ids_by_index, one_of(text, {"uuid", "index"}) == 1)},
     {"nvidia-driver-root", "DIR", "Where the host's dev/nvidia* lie (/)", SET(driver_root, directory(text))},
-    {"mig-strategy", "none|single|mixed", "Has no effect", [](Options&, Text text) { one_of(text, {"none", "single", "mixed"}); }},
+    {"mig-strategy", "none|single|mixed", "Has no effect",
+     [](Options&, Text text) { one_of(text, {"none", "single", "mixed"}); }},
     {"enable-legacy-preferred", "", "Has no effect", [](Options&, Text text) { parse_switch(text); }},
-    {"verbose", "N", "Above 0, log each allocation (0)", SET(verbose, matching(text, "[0-9]+", "a whole number").find_first_not_of('0') != Text::npos)},
+    {"verbose", "N", "Above 0, log each allocation (0)",
+     SET(verbose, matching(text, "[0-9]+", "a whole number").find_first_not_of('0') != Text::npos)},
     {"listen-address", "HOST:PORT", "For /metrics, /healthz and /readyz (:9410)", set_listen},
-    {"node-name", "NAME", "This node, for dra", SET(node_name, matching(text, "[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", "a node's name"))},
+    {"node-name", "NAME", "This node, for dra",
+     SET(node_name, matching(text, "[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", "a node's name"))},
     {"kubelet-dir", "DIR", "(/var/lib/kubelet)", SET(kubelet_dir, directory(text))},
-    {"gpuslice-state-dir", "DIR", "Shared with `gpuslice` on the host (/dev/shm/gpuslice)", SET(state_dir, directory(text))},
-    {"gpuslice-data-dir", "DIR", "For the libraries that containers mount (/var/lib/gpuslice)", SET(data_dir, directory(text))},
+    {"gpuslice-state-dir", "DIR", "Shared with `gpuslice` on the host (/dev/shm/gpuslice)",
+     SET(state_dir, directory(text))},
+    {"gpuslice-data-dir", "DIR", "For the libraries that containers mount (/var/lib/gpuslice)",
+     SET(data_dir, directory(text))},
     {"cdi-dir", "DIR", "(/var/run/cdi)", SET(cdi_dir, directory(text))},
     {"service-account-dir", "DIR", "With the API server's ca.crt and a token", SET(account_dir, directory(text))},
 });
@@ -105,12 +115,15 @@ std::string plain(Text key) {
 
 void apply_file(Options& options, const std::string& path) try {
   if (std::filesystem::file_size(path) > kMaxFile) throw Error("is larger than {} bytes", kMaxFile);
-  const YAML::Node file = YAML::LoadFile(path);
+  const std::vector<YAML::Node> documents = YAML::LoadAllFromFile(path);
+  if (documents.size() > 1) throw Error("has more than one document");
+  const YAML::Node file = documents.empty() ? YAML::Node() : documents.front();
   if (!file.IsMap() && !file.IsNull()) throw Error("must be lines of `key: value`");
   std::set<const Setting*> seen;
   for (const auto& entry : file) {
     const std::string key = printable(entry.first.Scalar());
-    const auto* setting = std::find_if(kSettings.begin(), kSettings.end(), [&](const Setting& each) { return plain(each.name) == plain(key); });
+    const auto* setting = std::find_if(kSettings.begin(), kSettings.end(),
+                                       [&](const Setting& each) { return plain(each.name) == plain(key); });
     if (setting == kSettings.end()) throw Error("has no setting called '{}'; see `gpuslice-node --help`", key);
     if (!seen.insert(setting).second) throw Error("sets {} twice", key);
     if (!entry.second.IsScalar()) throw Error("{} needs one value", key);
@@ -128,14 +141,15 @@ std::optional<Options> read_options(int argc, char** argv) {
   CLI::App app("Slices for Kubernetes pods.", "gpuslice-node");
   app.set_version_flag("--version", "gpuslice-node " GPUSLICE_VERSION);
   app.footer("Each flag is also a variable, as in DEVICE_SPLIT_COUNT, and a key of the file.");
-  app.fallthrough().require_subcommand(1);
+  app.fallthrough()->require_subcommand(1);
   app.add_subcommand("device-plugin", "Advertise each device as equal virtual devices");
   const CLI::App& dra = *app.add_subcommand("dra", "Serve claims for any amount, through Dynamic Resource Allocation");
   std::string file;
   app.add_option("--config-file", file, "Settings in YAML")->envname("CONFIG_FILE")->type_name("FILE");
   for (const Setting& setting : kSettings) {
     const std::string flag = fmt::format("--{}", setting.name);
-    CLI::Option* option = setting.type.empty() ? app.add_flag(flag) : app.add_option(flag)->type_name(std::string(setting.type));
+    CLI::Option* option =
+        setting.type.empty() ? app.add_flag(flag) : app.add_option(flag)->type_name(std::string(setting.type));
     option->description(std::string(setting.help))->take_last();
   }
   try {
@@ -152,7 +166,8 @@ std::optional<Options> read_options(int argc, char** argv) {
   for (const Setting& setting : kSettings) {
     const std::string variable = variable_of(setting.name);
     const std::string flag = fmt::format("--{}", setting.name);
-    if (const char* value = getenv(variable.c_str()); value != nullptr && *value != '\0') apply(options, setting, variable, value);
+    if (const char* value = getenv(variable.c_str()); value != nullptr && *value != '\0')
+      apply(options, setting, variable, value);
     for (const std::string& value : app[flag]->results()) apply(options, setting, flag, value);
   }
   if (options.mode == Mode::kDra && options.node_name.empty()) throw Error("dra needs --node-name, or NODE_NAME");

@@ -36,7 +36,8 @@ void set_name(Record& record, const std::string& name) {
 PodSlices::PodSlices(const Options& options, const Fleet& fleet, const Registry& registry)
     : options_(options), registry_(registry), libraries_(options, fleet.inventory()) {
   // The kubelet makes a missing host directory for its own user alone.
-  fs::permissions(registry.path(), static_cast<fs::perms>(01777));
+  constexpr auto kOpenToAll = static_cast<fs::perms>(01777);
+  if (fs::status(registry.path()).permissions() != kOpenToAll) fs::permissions(registry.path(), kOpenToAll);
   for (const auto& entry : fs::directory_iterator(registry.path())) {
     const auto dir = SliceDir::at(entry.path().string());
     const File file = dir ? File::try_open(key_path(*dir).c_str(), O_RDONLY) : File();

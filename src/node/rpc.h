@@ -18,7 +18,8 @@ class Listener {
     builder.AddListeningPort("unix:" + path_, grpc::InsecureServerCredentials());
     for (grpc::Service* service : services) builder.RegisterService(service);
     server_ = builder.BuildAndStart();
-    if (!server_) throw Error("cannot listen on {}; is the kubelet's directory mounted, and --kubelet-dir right?", path_);
+    if (!server_)
+      throw Error("cannot listen on {}; is the kubelet's directory mounted, and --kubelet-dir right?", path_);
   }
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
@@ -39,7 +40,8 @@ Reply call(const std::string& path, grpc::Status (Api::Stub::*method)(grpc::Clie
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, "localhost");
-  const auto stub = Api::NewStub(grpc::CreateCustomChannel("unix:" + path, grpc::InsecureChannelCredentials(), arguments));
+  const auto stub =
+      Api::NewStub(grpc::CreateCustomChannel("unix:" + path, grpc::InsecureChannelCredentials(), arguments));
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() + 2s);
   Reply reply;

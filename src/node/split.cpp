@@ -10,7 +10,8 @@ namespace gpuslice::node {
 Split::Split(const Options& options, const Fleet& fleet) : options_(options) {
   for (const Card& card : fleet.cards()) {
     if (card.mig) cards_[card.id] = &card;
-    for (uint32_t part = 0; !card.mig && part < options.split; ++part) cards_[fmt::format("{}-{}", card.id, part)] = &card;
+    for (uint32_t part = 0; !card.mig && part < options.split; ++part)
+      cards_[fmt::format("{}-{}", card.id, part)] = &card;
   }
 }
 
@@ -35,7 +36,8 @@ Grant Split::grant(const Key& ids) const {
     const Bytes others{grant.swap ? std::min(kLeastFixed.count * (options_.split - count), total.count / 2) : 0};
     const Bytes sum{split_memory(total, options_.memory_scaling, options_.split).count * count};
     const uint64_t cap = uint64_t{options_.cores_scaling.millionths} * count / options_.split;
-    grant.parts.push_back({card, std::min(sum, total - others), {static_cast<uint32_t>(std::clamp<uint64_t>(cap, 100, Fraction::kOne))}});
+    grant.parts.push_back(
+        {card, std::min(sum, total - others), {static_cast<uint32_t>(std::clamp<uint64_t>(cap, 100, Fraction::kOne))}});
   }
   return grant;
 }

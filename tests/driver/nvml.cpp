@@ -20,7 +20,8 @@ const Gpu& gpu_of(nvmlDevice_t device) { return *reinterpret_cast<const Gpu*>(de
 size_t free_on(nvmlDevice_t device) { return card::free_bytes(&gpu_of(device) - kGpus.data()); }
 
 /// With TEST_DRIVER_MIG, the second GPU is cut into these.
-constexpr std::array<Gpu, 2> kInstances{{{"MIG-00000000-0000-0000-0000-000000000001"}, {"MIG-00000000-0000-0000-0000-000000000002"}}};
+constexpr std::array<Gpu, 2> kInstances{
+    {{"MIG-00000000-0000-0000-0000-000000000001"}, {"MIG-00000000-0000-0000-0000-000000000002"}}};
 
 /// The Xid in the file at TEST_DRIVER_XID is the first GPU's. It is lost for as long as that is 79.
 unsigned current_xid() {

@@ -3,11 +3,11 @@
 import json
 
 import pytest
-from harness import GIB, MIB
+from harness import GPU_A, GPU_B, GIB, MIB
 
 pytestmark = pytest.mark.test_driver_only
 
-A, B = "GPU-61616161-6161-6161-6161-616161616161", "GPU-61626262-6262-6262-6262-626262626262"
+A, B = GPU_A, GPU_B
 
 
 def test_devices(cuda):

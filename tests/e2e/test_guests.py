@@ -65,3 +65,11 @@ def test_the_monitor_sleeps_while_the_program_is_idle_and_takes_no_signal(cuda):
         print(before == field("voluntary_ctxt"), int(field("SigBlk"), 16) & 0x4003 == 0x4003)
     """
     assert cuda.run("--compute 50%", python(program)) == "True True\n"
+
+
+@pytest.mark.parametrize("guest", ENTRY_POINTS)
+def test_needs_no_glibc_newer_than_2_28(build, guest):
+    symbols = subprocess.check_output(["nm", "-D", "--undefined-only", "-j", build / "lib/gpuslice" / guest], text=True)
+    needs = re.findall(r"(\w+)@GLIBC_2\.(\d+)", symbols)
+    assert len(needs) > 10
+    assert [name for name, minor in needs if int(minor) > 28] == []

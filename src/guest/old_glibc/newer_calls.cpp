@@ -16,7 +16,9 @@ int own_stat(const char* path, struct stat* status) REPLACES(stat);
 int own_fstat(int fd, struct stat* status) REPLACES(fstat);
 }
 
-int own_stat(const char* path, struct stat* status) { return static_cast<int>(syscall(SYS_newfstatat, AT_FDCWD, path, status, 0)); }
+int own_stat(const char* path, struct stat* status) {
+  return static_cast<int>(syscall(SYS_newfstatat, AT_FDCWD, path, status, 0));
+}
 
 int own_fstat(int fd, struct stat* status) { return static_cast<int>(syscall(SYS_fstat, fd, status)); }
 
@@ -30,7 +32,7 @@ int find_object(void* address, dl_find_object* found) {
     auto& result = *static_cast<dl_find_object*>(data);
     bool holds = false;
     result.dlfo_eh_frame = nullptr;
-    for (const ElfW(Phdr)& header : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
+    for (const ElfW(Phdr) & header : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
       const uintptr_t start = object->dlpi_addr + header.p_vaddr;
       holds |= header.p_type == PT_LOAD && reinterpret_cast<uintptr_t>(result.dlfo_map_start) - start < header.p_memsz;
       if (header.p_type == PT_GNU_EH_FRAME) result.dlfo_eh_frame = reinterpret_cast<void*>(start);

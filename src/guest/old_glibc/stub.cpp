@@ -1,6 +1,8 @@
 // Before glibc 2.34 these lived in libpthread and libdl. Guests are linked against empty libraries of
 // those names, so that they ask for the old versions, which every later glibc still has.
-#define STUB(name) extern "C" __attribute__((visibility("default"))) void stub_##name() __asm__(#name); void stub_##name() {}
+#define STUB(name)                                                                     \
+  extern "C" __attribute__((visibility("default"))) void stub_##name() __asm__(#name); \
+  void stub_##name() {}
 
 STUB(__pthread_key_create)
 STUB(pthread_create)

@@ -123,8 +123,7 @@ class Tenant final : public Slice {
       for (size_t device = 0; device < record.devices().size(); ++device) {
         if (!record.cap_on(device).whole()) return true;
       }
-      return record.weight.get() != kDefaultWeight ||
-             record.priority.get() != Priority::kNormal;
+      return record.weight.get() != kDefaultWeight || record.priority.get() != Priority::kNormal;
     });
   }
 

@@ -1,0 +1,6 @@
+apiVersion: v2
+name: gpuslice
+description: Slices of GPUs for pods, through a device plugin or a DRA driver
+type: application
+version: 0.1.0
+appVersion: 0.1.0
