@@ -35,7 +35,7 @@ if(NOT GPUSLICE_SANITIZE)
   add_library(gpuslice_newer_calls OBJECT guest/old_glibc/newer_calls.cpp)
   target_link_libraries(gpuslice_old_glibc INTERFACE $<TARGET_OBJECTS:gpuslice_newer_calls> gpuslice_newer_calls)
   target_link_options(gpuslice_old_glibc INTERFACE
-                      LINKER:--wrap=stat,--wrap=fstat,--wrap=_dl_find_object,--wrap=__libc_single_threaded)
+                      LINKER:--no-as-needed,--wrap=stat,--wrap=fstat,--wrap=_dl_find_object,--wrap=__libc_single_threaded)
   foreach(file libpthread.so.0 libdl.so.2)
     add_library(old_${file} SHARED guest/old_glibc/stub.cpp)
     set_target_properties(old_${file} PROPERTIES PREFIX "" SUFFIX "" OUTPUT_NAME ${file})

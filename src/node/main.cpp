@@ -6,7 +6,9 @@
 namespace gpuslice::node {
 namespace {
 
-constexpr Duration kTick = 200ms;
+constexpr timespec kTick{.tv_nsec = Duration(200ms).count()};
+/// A kubelet that starts ends pods with init containers unless their devices are back when it admits them.
+constexpr timespec kEagerTick{.tv_nsec = Duration(20ms).count()};
 constexpr Duration kSlowTick = 1s;
 constexpr Duration kStuckAfter = 60s;
 
@@ -51,7 +53,6 @@ void serve(const Options& options) {
   Chore tending;
   Chore reconciling;
   Chore checking;
-  const timespec tick{.tv_nsec = kTick.count()};
   Time slow_at = kLongAgo;
   do {
     ticked_at = Clock::now();
@@ -60,7 +61,7 @@ void serve(const Options& options) {
     slow_at = Clock::now();
     checking.attempt([&] { fleet.check_health(); });
     reconciling.attempt([&] { slices.reconcile(list_owners(options)); });
-  } while (sigtimedwait(&ending, nullptr, &tick) < 0);
+  } while (sigtimedwait(&ending, nullptr, service->ready() ? &kTick : &kEagerTick) < 0);
   say("stopping; running pods keep their slices");
 }
 

@@ -25,6 +25,9 @@ std::string text_of(const Key& key) { return fmt::format("{}\n", fmt::join(key, 
 
 uint64_t id_of(const Key& key) { return stable_hash(text_of(key)); }
 
+/// A slice has it until the kubelet first lists its container.
+std::string first_name(const Key& key) { return fmt::format("pod-{:016x}", id_of(key)); }
+
 void set_name(Record& record, const std::string& name) {
   decltype(record.name_bytes) bytes{};
   name.copy(bytes.data(), kMaxNameLength);
@@ -44,7 +47,9 @@ PodSlices::PodSlices(const Options& options, const Fleet& fleet, const Registry&
     if (!file || file.owner() != geteuid()) continue;
     std::ifstream lines(key_path(*dir));
     const Key key(std::istream_iterator<std::string>(lines), {});
-    if (dir_of(key).path() == dir->path()) entries_[key] = {};
+    if (dir_of(key).path() != dir->path()) continue;
+    const Record record = Record::read(File::open(dir->record(), O_RDONLY), dir->record());
+    entries_[key] = {.listed_at = record.name() != first_name(key) ? std::optional(Clock::now()) : std::nullopt};
   }
   advertise(fleet);
 }
@@ -86,7 +91,7 @@ void PodSlices::create(const Grant& grant) {
                 .priority = Setting(grant.priority),
                 .swappable = static_cast<uint8_t>(grant.swap),
                 .kind = SliceKind::kPod};
-  set_name(record, fmt::format("pod-{:016x}", record.id));
+  set_name(record, first_name(grant.key));
   for (const Grant::Part& part : grant.parts) {
     record.device_caps[record.device_count].set(part.cap);
     record.device_array[record.device_count++] = {part.card->device, Setting(part.limit)};
@@ -132,7 +137,7 @@ void PodSlices::reconcile(const std::map<Key, Owner>& owners) {
     if (const auto listed = owners.find(key); listed != owners.end()) {
       if (entry.owner != listed->second) rename(key, listed->second);
       entry = {listed->second, now};
-    } else if (entry.owner && now - entry.listed_at > kAbsence && dir_of(key).members().empty()) {
+    } else if (entry.listed_at && now - *entry.listed_at > kAbsence && dir_of(key).members().empty()) {
       // A claim's slice lasts until the kubelet unprepares it.
       if (options_.mode == Mode::kDevicePlugin) erase(key);
     }

@@ -37,7 +37,7 @@ class PodSlices {
  private:
   struct Entry {
     std::optional<Owner> owner;
-    Time listed_at = kLongAgo;
+    std::optional<Time> listed_at;
   };
 
   [[nodiscard]] SliceDir dir_of(const Key& key) const;

@@ -70,6 +70,8 @@ class Cluster:
         helm = ["helm", "upgrade", "--install", "--namespace=kube-system", "gpuslice", ROOT / "deploy/chart"]
         self.script("exec", *helm, "--values", "-", text=json.dumps(values))
         self.kubectl("rollout", "status", "--namespace=kube-system", "--timeout=90s", "daemonset/gpuslice")
+        for key in self.state.glob("slice.*/key-v1"):  # the last test's, which the device plugin had yet to reclaim
+            shutil.rmtree(key.parent, ignore_errors=True)
         self.mode, self.setup = mode, (mode, devices, settings)
         if mode == "device-plugin":
             wanted = str(settings.get("device-split-count", 2) * (1 if devices == "pocl" else 2))
@@ -85,7 +87,7 @@ class Cluster:
 
     def pod(self, name, script="", parts=0, claims=(), init=None, **fields):
         """It runs the script, says "done" and stays. `init` is an init container's script."""
-        resources = {"claims": [{"name": claim} for claim in claims]} if claims else {"limits": {"nvidia.com/gpu": parts}}
+        resources = {"limits": {"nvidia.com/gpu": parts}} if parts else {"claims": [{"name": each} for each in claims]}
         variables = [{"name": "PYTHONPATH", "value": "/clients"}, {"name": "HOME", "value": "/tmp"}]
         container = {"image": IMAGE, "resources": resources, "volumeMounts": [USR_MOUNT]} | fields
         container["env"] = variables + fields.get("env", [])
@@ -128,6 +130,13 @@ class Cluster:
         before = self.own_container()
         self.script("exec", "ctr", "task", "kill", "--signal=KILL", before["containerID"].split("//")[1])
         eventually(lambda: (now := self.own_container())["ready"] and now["restartCount"] > before["restartCount"], 90)
+
+    def restart_kubelet(self):
+        """Returns once it has admitted its pods again."""
+        self.script("restart-kubelet")
+        self.create(self.pod("witness"))
+        self.output("witness")
+        self.kubectl("delete", "pod", "witness")
 
     def metrics(self):
         fetch = f"import urllib.request as r; print(r.urlopen('http://127.0.0.1:{PORT}/metrics').read().decode())"

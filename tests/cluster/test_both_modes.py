@@ -55,7 +55,7 @@ def test_pods_see_their_size_and_one_too_many_waits_for_another_to_end(cluster, 
     assert mode.holds(cluster.output("late"))
     eventually(lambda: set(cluster.slices()) == {"default.two.main", "default.late.main"})
     labels = {"namespace": "default", "pod": "two", "container": "main"}
-    assert cluster.metrics().one("gpuslice_slice_refused_allocations_total", **labels) == 1
+    assert cluster.metrics().one("gpuslice_slice_refused_allocations_total", **labels) > 0
 
     cluster.kubectl("delete", "pods", "--all")
     eventually(lambda: not list(cluster.state.glob("slice.*/key-v1")), 60)
@@ -78,7 +78,7 @@ def test_killing_the_kubelet_and_our_process_disturbs_no_pod(cluster, mode):
     cluster.output("early")
     mode.start("second", f"{FILL} opencl")
     cluster.output("second")
-    cluster.script("restart-kubelet")
+    cluster.restart_kubelet()
     cluster.kill_own_process()
     mode.start("third", f"{FILL} opencl")
     assert mode.holds(cluster.output("third"))

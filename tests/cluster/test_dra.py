@@ -16,6 +16,7 @@ def test_a_claim_sets_memory_compute_weight_priority_and_swap(cluster):
     sizes = {each["attributes"]["uuid"]["string"]: each["capacity"]["memory"]["value"] for each in published["spec"]["devices"]}
     assert sizes == {GPU_A: "16Gi", GPU_B: "8Gi"}
     start(cluster, "big", [{"memory": "9G", "compute": "12.5"}], {"weight": 300, "Priority": "High", "swap": True})
+    cluster.output("big")
     start(cluster, "whole", [{}])
     eventually(lambda: set(cluster.slices()) == {"default.big.main", "default.whole.main"}, 60)
     big, whole = cluster.slices()["default.big.main"], cluster.slices()["default.whole.main"]
@@ -47,7 +48,7 @@ def test_pods_that_share_a_claim_share_a_slice_across_a_crash(cluster):
     start(cluster, "shared", [{"memory": "256Mi"}], script=script)
     cluster.output("shared")
     cluster.kill_own_process()
-    cluster.script("restart-kubelet")  # it prepares its claims again
+    cluster.restart_kubelet()  # it prepares its claims again
     cluster.create(cluster.pod("other", "python3 /clients/fill.py opencl", claims=["shared"]))
     assert cluster.output("other") == ["256", "192"]
 

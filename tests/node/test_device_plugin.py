@@ -169,12 +169,15 @@ def test_after_a_reboot_the_kubelets_saved_answer_still_works(kubelet, cuda):
 
 
 def test_an_ended_pods_slice_is_reclaimed_and_a_waiting_ones_is_not(kubelet, cuda):
-    kubelet.plugin()
+    plugin = kubelet.plugin()
     for part in (0, 1):
         kubelet.allocate(f"{GPU_A}-{part}")
         kubelet.list_pod(f"pod{part}", f"{GPU_A}-{part}")
     eventually(lambda: len(kubelet.metrics().all("gpuslice_slice_processes")) == 2)
+    plugin.kill()
+    plugin.wait()
     del kubelet.pods.pods[0]
+    kubelet.plugin()
     eventually(lambda: len(list(cuda.state.glob("slice.*/key-v1"))) == 1)
     assert [path.read_text() for path in cuda.state.glob("slice.*/key-v1")] == [f"{GPU_A}-1\n"]
 
