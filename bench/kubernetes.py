@@ -49,14 +49,24 @@ def wait_for(condition: Callable[[], object], pause: float = 0.5) -> None:
 def node(*arguments: str) -> Iterator[str]:
     """Runs gpuslice-node in the cluster, and gives its PID there."""
     with tempfile.TemporaryDirectory(dir="/dev/shm") as home:
-        user, server = (json.loads(inside("kubectl", "config", "view", "--raw", "-o", "json"))[part][0] for part in ("users", "clusters"))
+        user, server = (
+            json.loads(inside("kubectl", "config", "view", "--raw", "-o", "json"))[part][0]
+            for part in ("users", "clusters")
+        )
         Path(home, "token").write_text(user["user"]["token"])
         Path(home, "ca.crt").symlink_to(server["cluster"]["certificate-authority"])
         variables = ["KUBERNETES_SERVICE_HOST=127.0.0.1", "KUBERNETES_SERVICE_PORT=6443", "OCL_ICD_VENDORS=pocl.icd"]
         variables += [f"POCL_DEVICES={' '.join(['pthread'] * DEVICES)}", f"LD_LIBRARY_PATH={ROOT}/build/tests/no_gpu"]
-        flags = ["--allow-cpu", "--node-name=127.0.0.1", f"--service-account-dir={home}", f"--gpuslice-state-dir={home}/state"]
+        flags = [
+            "--allow-cpu",
+            "--node-name=127.0.0.1",
+            f"--service-account-dir={home}",
+            f"--gpuslice-state-dir={home}/state",
+        ]
         command = ["sh", "-c", 'echo $$; exec "$@"', "-", "env", *variables, f"{ROOT}/build/bin/gpuslice-node"]
-        with subprocess.Popen([SCRIPT, "exec", *command, *arguments, *flags], stdout=subprocess.PIPE, text=True) as process:
+        with subprocess.Popen(
+            [SCRIPT, "exec", *command, *arguments, *flags], stdout=subprocess.PIPE, text=True
+        ) as process:
             assert process.stdout
             pid = process.stdout.readline().strip()
             try:
@@ -74,7 +84,9 @@ def allocate() -> Json:
         plugins = Path(inside("printenv", "HOME").strip(), "var-lib/kubelet/device-plugins")
         times = []
         with grpc.insecure_channel(f"unix:{next(plugins.glob('gpuslice-*.sock'))}") as channel:
-            listing = next(channel.unary_stream("/v1beta1.DevicePlugin/ListAndWatch", None, api.Listing.FromString)(b""))
+            listing = next(
+                channel.unary_stream("/v1beta1.DevicePlugin/ListAndWatch", None, api.Listing.FromString)(b"")
+            )
             call = channel.unary_unary("/v1beta1.DevicePlugin/Allocate")
             for device in [*listing.devices] * 2:
                 request = api.Containers(containers=[{"ids": [device.id]}]).SerializeToString()
@@ -83,14 +95,24 @@ def allocate() -> Json:
                 times.append((time.perf_counter() - began) * 1000)
         peak = int(inside("awk", "/VmHWM/ {print $2}", f"/proc/{pid}/status"))
     p99 = statistics.quantiles(times, n=100)[98]
-    return {"calls": len(times), "median_ms": round(statistics.median(times), 2), "p99_ms": round(p99, 2), "peak_mib": round(peak / 1024, 1)}
+    return {
+        "calls": len(times),
+        "median_ms": round(statistics.median(times), 2),
+        "p99_ms": round(p99, 2),
+        "peak_mib": round(peak / 1024, 1),
+    }
 
 
 def simulated_node(name: str, published: Json) -> list[Json]:
     room = {"cpu": "64", "memory": "512Gi", "pods": "110"}
     spec = published | {"nodeName": name, "pool": published["pool"] | {"name": name}}
     return [
-        {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {"simulated": "yes"}}, "status": {"capacity": room, "allocatable": room}},
+        {
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {"name": name, "labels": {"simulated": "yes"}},
+            "status": {"capacity": room, "allocatable": room},
+        },
         {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": {"name": name}, "spec": spec},
     ]
 

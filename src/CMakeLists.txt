@@ -1,7 +1,7 @@
 add_library(gpuslice_core STATIC
   core/allotment.cpp core/backlog.cpp core/board.cpp core/company.cpp core/demand.cpp core/device.cpp
-  core/environment.cpp core/error.cpp core/host_memory.cpp core/ledger.cpp core/meter.cpp core/posix.cpp
-  core/record.cpp core/registry.cpp core/reservations.cpp core/residency.cpp core/slice_dir.cpp
+  core/environment.cpp core/error.cpp core/host_memory.cpp core/ledger.cpp core/masks.cpp core/meter.cpp
+  core/posix.cpp core/record.cpp core/registry.cpp core/reservations.cpp core/residency.cpp core/slice_dir.cpp
   core/text.cpp core/turns.cpp core/units.cpp core/use.cpp)
 target_include_directories(gpuslice_core PUBLIC .)
 target_link_libraries(gpuslice_core PUBLIC fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})
@@ -17,15 +17,23 @@ target_compile_definitions(gpuslice_vendor_headers INTERFACE
   CL_ENABLE_BETA_EXTENSIONS GPUSLICE_REAL_CUDA="lib${real_cuda}.so" GPUSLICE_REAL_NVML="lib${real_nvml}.so")
 
 add_library(gpuslice_devices STATIC
-  devices/inventory.cpp devices/nvidia/discovery.cpp devices/opencl/census.cpp devices/opencl/discovery.cpp)
+  devices/hsa/census.cpp devices/hsa/discovery.cpp devices/inventory.cpp devices/nvidia/discovery.cpp
+  devices/opencl/census.cpp devices/opencl/discovery.cpp devices/pci.cpp)
 target_compile_definitions(gpuslice_devices PRIVATE GPUSLICE_SYSTEM_LIBDIR="/usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}")
 target_link_libraries(gpuslice_devices PUBLIC gpuslice_core gpuslice_vendor_headers PRIVATE nlohmann_json::nlohmann_json)
 
+add_library(gpuslice_measure STATIC
+  measure/pattern.cpp measure/routes/cuda.cpp measure/routes/host.cpp measure/routes/hsa.cpp measure/routes/opencl.cpp
+  measure/runner.cpp measure/statistics.cpp measure/topology.cpp)
+target_link_libraries(gpuslice_measure PUBLIC gpuslice_devices)
+
 add_executable(gpuslice
+  cli/bench/baseline.cpp cli/bench/bench.cpp cli/bench/page.cpp cli/bench/records.cpp cli/bench/request.cpp
+  cli/bench/tables.cpp cli/check/check.cpp cli/check/enforcement.cpp cli/check/identity.cpp cli/check/probe.cpp
   cli/devices.cpp cli/guests.cpp cli/launch.cpp cli/main.cpp cli/placement.cpp cli/ps.cpp cli/report.cpp
-  cli/run.cpp cli/set.cpp cli/settings.cpp cli/site.cpp cli/suspend.cpp cli/waiting_line.cpp)
+  cli/run.cpp cli/set.cpp cli/settings.cpp cli/site.cpp cli/suspend.cpp cli/topology.cpp cli/waiting_line.cpp)
 target_compile_definitions(gpuslice PRIVATE GPUSLICE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(gpuslice PRIVATE gpuslice_devices CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(gpuslice PRIVATE gpuslice_measure CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(gpuslice PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 install(TARGETS gpuslice DESTINATION bin)
 
@@ -71,7 +79,7 @@ target_link_libraries(gpuslice_claimant PRIVATE gpuslice_core gpuslice_vendor_he
 
 add_guest(gpuslice_preload libgpuslice.so $<TARGET_OBJECTS:gpuslice_claimant> guest/nvidia/fixed_room.cpp
   guest/nvidia/memory_gate.cpp guest/nvidia/rm_objects.cpp guest/preload/brake.cpp guest/preload/device_pacer.cpp
-  guest/preload/dlopen_hook.cpp guest/preload/exec_hooks.cpp guest/preload/home.cpp
+  guest/preload/dlopen_hook.cpp guest/preload/exec_hooks.cpp guest/preload/home.cpp guest/preload/hsa_hook.cpp
   guest/preload/library_choice.cpp guest/preload/monitor.cpp guest/preload/tenant.cpp)
 set_source_files_properties(guest/preload/dlopen_hook.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 
@@ -87,6 +95,9 @@ target_compile_options(gpuslice_nvml PRIVATE -Wno-deprecated-declarations)
 add_guest(gpuslice_opencl libgpuslice-opencl.so
   guest/opencl/command_queue.cpp guest/opencl/layer.cpp guest/opencl/memory.cpp guest/opencl/view.cpp)
 target_link_libraries(gpuslice_opencl PRIVATE gpuslice_devices gpuslice_preload)
+
+add_guest(gpuslice_hsa libgpuslice-hsa.so guest/hsa/memory.cpp guest/hsa/queues.cpp guest/hsa/tool.cpp guest/hsa/view.cpp)
+target_link_libraries(gpuslice_hsa PRIVATE gpuslice_devices gpuslice_preload)
 
 if(GPUSLICE_NODE)
   add_subdirectory(node)

@@ -12,12 +12,22 @@ add_test_library(test_cuda driver libcuda.so.1
 add_test_library(test_nvml driver libnvidia-ml.so.1 driver/card.cpp driver/nvml.cpp)
 add_test_library(test_no_gpu no_gpu libcuda.so.1 driver/no_gpu.cpp)
 
+add_test_library(test_hsakmt hsakmt libhsakmt.so.1
+  hsakmt/memory.cpp hsakmt/queues.cpp hsakmt/topology.cpp hsakmt/trivial.cpp)
+target_link_options(test_hsakmt PRIVATE LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/hsakmt/exports.map)
+
 add_executable(cuda_client clients/cuda_client.cpp)
 target_include_directories(cuda_client PRIVATE "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(cuda_client PRIVATE test_cuda gpuslice_vendor_headers Threads::Threads)
 set_target_properties(cuda_client PROPERTIES SKIP_BUILD_RPATH ON)
 
-add_test_library(test_layer . libextensions.so clients/extension_layer.cpp)
+add_test_library(test_layer . libextensions.so clients/extension_layer.cpp clients/layer.cpp)
+add_test_library(test_faulty . libfaulty.so clients/faulty_layer.cpp clients/layer.cpp)
+add_test_library(test_real_loader . libreal-loader.so clients/opener.cpp)
+add_test_library(test_leaky_loader leaky libOpenCL.so.1 clients/leaky_loader.cpp)
+target_link_options(test_leaky_loader PRIVATE LINKER:--no-as-needed)
+target_link_libraries(test_leaky_loader PRIVATE test_real_loader)
+set_target_properties(test_leaky_loader PROPERTIES SKIP_BUILD_RPATH ON)
 add_test_library(test_old_loader . libOpenCL-old.so clients/opener.cpp)
 add_test_library(test_opener . libopener.so clients/opener.cpp)
 set_target_properties(test_opener PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
@@ -25,6 +35,6 @@ set_target_properties(test_opener PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL
 find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 add_executable(unit_tests
-  unit/main.cpp unit/memory_test.cpp unit/pacing_test.cpp unit/residency_test.cpp
+  unit/main.cpp unit/masks_test.cpp unit/measure_test.cpp unit/memory_test.cpp unit/pacing_test.cpp unit/residency_test.cpp
   unit/shared_state_test.cpp unit/turns_test.cpp unit/units_test.cpp)
-target_link_libraries(unit_tests PRIVATE gpuslice_core GTest::gtest rapidcheck)
+target_link_libraries(unit_tests PRIVATE gpuslice_measure GTest::gtest rapidcheck)

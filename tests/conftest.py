@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import Machine
+from harness import ROOT, Machine
 
 
 def pytest_addoption(parser):
@@ -92,6 +92,27 @@ def opencl(machine, pytestconfig):
         shutil.copy("/etc/OpenCL/vendors/pocl.icd", machine.home / "vendors")
         machine.environment["POCL_DEVICES"] = "pthread pthread basic"
     return machine
+
+
+@pytest.fixture(params=["5.2", "6.1"])
+def hsa(machine, request):
+    """The real HSA runtime, Debian's or conda-forge's, on the three GPUs of tests/hsakmt."""
+    directories = [machine.build / "tests/hsakmt", machine.environment["LD_LIBRARY_PATH"]]
+    if request.param == "6.1":
+        directories.append(ROOT / "build/rocr-6.1")
+        if not directories[-1].exists():
+            pytest.skip("ROCr 6.1 needs micromamba")
+    machine.rocr = request.param
+    # The runtime would copy within a GPU by a kernel, and none runs here.
+    machine.environment |= {"LD_LIBRARY_PATH": ":".join(map(str, directories)), "HSA_FORCE_SDMA_SIZE": str(2**30)}
+    return machine
+
+
+@pytest.fixture
+def faulty(opencl):
+    """Two PoCL devices with cl_khr_device_uuid, and the fault of tests/clients/faulty_layer.cpp that TEST_FAULT names."""
+    opencl.environment |= {"POCL_DEVICES": "pthread basic", "OPENCL_LAYERS": str(opencl.build / "tests/libfaulty.so")}
+    return opencl
 
 
 @pytest.fixture

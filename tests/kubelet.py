@@ -69,7 +69,11 @@ class Kubelet:
         self.server.stop(0).wait()
 
     def spawn(self, *flags, variables=None):
-        places = {"KUBELET_DIR": self.directory, "GPUSLICE_DATA_DIR": self.data, "LISTEN_ADDRESS": f"127.0.0.1:{self.port}"}
+        places = {
+            "KUBELET_DIR": self.directory,
+            "GPUSLICE_DATA_DIR": self.data,
+            "LISTEN_ADDRESS": f"127.0.0.1:{self.port}",
+        }
         variables = {name: str(value) for name, value in (places | (variables or {})).items()}
         return self.machine.spawn([self.machine.build / "bin/gpuslice-node", *flags], variables)
 

@@ -10,6 +10,8 @@
 
 namespace gpuslice::cli {
 
+/// `bench` or `check` ran, and found something wrong.
+constexpr int kFoundFault = 1;
 /// Our own failures, as `env` numbers them.
 constexpr int kFailed = 125;
 constexpr int kCannotExecute = 126;
@@ -49,6 +51,43 @@ struct PsOptions {
   bool json = false;
 };
 
+struct TopologyOptions {
+  bool json = false;
+  Flag api;
+};
+
+struct CheckOptions {
+  bool json = false;
+  Flag api;
+};
+
+struct BenchOptions {
+  Flag sources;
+  Flag destinations;
+  Flag both_ways;
+  Flag reads;
+  Flag writes;
+  bool all = false;
+  bool all_both_ways = false;
+  bool queues = false;
+  std::vector<std::string> devices;
+
+  Flag sizes;
+  Flag fill;
+  Flag api;
+  bool latency = false;
+  bool verify = false;
+  bool host_timer = false;
+
+  bool topology = false;
+  bool list = false;
+  bool json = false;
+  bool csv = false;
+  Flag html;
+  Flag baseline;
+  Flag tolerance;
+};
+
 /// Returns only if the command could not be started.
 int run(const RunOptions& options);
 void set(const SetOptions& options);
@@ -56,6 +95,11 @@ void suspend(const std::string& name);
 void resume(const std::string& name);
 void list_devices(const DevicesOptions& options);
 void ps(const PsOptions& options);
+void show_topology(const TopologyOptions& options);
+int bench(const BenchOptions& options);
+int check(const CheckOptions& options);
+/// The part of `check` that runs inside a slice.
+void probe(const std::string& api);
 
 /// An error about a flag's value, in the form "--flag value: cause".
 inline Error flag_error(std::string_view flag, std::string_view value, std::string_view cause) {

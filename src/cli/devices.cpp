@@ -78,7 +78,7 @@ void list_devices(const DevicesOptions& options) {
 
   const Site site;
   const devices::Inventory inventory = site.inventory(true);
-  if (inventory.devices.empty()) say("found no CUDA or OpenCL device");
+  if (inventory.devices.empty()) say("found no CUDA, OpenCL or HSA device");
   if (parts) {
     list_virtual(inventory.devices, options, *parts, scaling.value_or(Fraction{}));
   } else {

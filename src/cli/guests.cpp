@@ -54,6 +54,7 @@ void link_guests(const SliceDir& dir, const devices::Inventory& inventory) {
   };
   link(kPreloadName, guests / kPreloadName);
   link(kLayerName, guests / kLayerName);
+  link(kToolName, guests / kToolName);
   if (!inventory.cuda_library.empty()) {
     link(GPUSLICE_REAL_CUDA, inventory.cuda_library);
     link(kCudaName, guests / kCudaName);

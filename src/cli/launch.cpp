@@ -7,6 +7,7 @@
 
 #include "cli/commands.h"
 #include "core/environment.h"
+#include "devices/inventory.h"
 
 namespace gpuslice::cli {
 namespace {
@@ -48,8 +49,8 @@ void require_loadable(const std::string& command) {
 }
 
 int become(const std::vector<std::string>& command, const SliceDir& dir, File hold) {
-  // Inside the slice the variable selects among the slice's devices, so the outer value no longer applies.
-  unsetenv("CUDA_VISIBLE_DEVICES");
+  // Inside the slice they select among the slice's devices, so the outer values no longer apply.
+  devices::unset_device_choices();
   hold = File(fcntl(hold.fd(), F_DUPFD, STDERR_FILENO + 1));
   if (!hold) throw system_error("keep open", dir.membership_file());
 

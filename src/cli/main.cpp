@@ -8,10 +8,12 @@
 namespace gpuslice::cli {
 namespace {
 
+constexpr const char* kVersion = "gpuslice " GPUSLICE_VERSION;
+
 /// Unlike a plain optional, this tells an empty value from a missing flag.
-void add_flag_with_value(CLI::App& command, const std::string& name, Flag& flag, const std::string& type,
-                         const std::string& help) {
-  command
+CLI::Option* add_flag_with_value(CLI::App& command, const std::string& name, Flag& flag, const std::string& type,
+                                 const std::string& help) {
+  return command
       .add_option_function<std::string>(
           name, [&flag](const std::string& value) { flag = value; }, help)
       ->type_name(type);
@@ -31,9 +33,83 @@ CLI::App& add_name(CLI::App& command, std::string& name) {
   return command;
 }
 
+void add_bench_flags(CLI::App& command, BenchOptions& options) {
+  const std::array requests{
+      add_flag_with_value(command, "-s", options.sources, "LIST", "Pools to copy from, as in 0,1"),
+      add_flag_with_value(command, "-d", options.destinations, "LIST", "Pools to copy to"),
+      add_flag_with_value(command, "-b", options.both_ways, "LIST", "Copy both ways between each two of these pools"),
+      command.add_flag("-a", options.all, "Copy one way between all pools"),
+      command.add_flag("-A", options.all_both_ways, "Copy both ways between all pools"),
+      add_flag_with_value(command, "-r", options.reads, "POOL,AGENT,...", "Each agent reads its pool"),
+      add_flag_with_value(command, "-w", options.writes, "POOL,AGENT,...", "Each agent writes its pool"),
+      add_flag_with_value(command, "-m", options.sizes, "LIST", "Sizes in MiB"),
+      command.add_flag("-l", options.latency, "Time single small copies"),
+      command.add_flag("-v", options.verify, "Verify the data"),
+      add_flag_with_value(command, "-i", options.fill, "NUMBER", "Fill buffers with this"),
+      command.add_flag("-c", options.host_timer, "Time by the host's clock"),
+      command.add_flag("--csv", options.csv, "Print CSV")
+          ->excludes(command.add_flag("--json", options.json, "Print JSON")),
+      add_flag_with_value(command, "--html", options.html, "FILE", "Also write a page with plots"),
+      add_flag_with_value(command, "--baseline", options.baseline, "FILE", "Fail if slower than this earlier --json")};
+  add_flag_with_value(command, "--tolerance", options.tolerance, "N%", "How much slower is no regression; 10%")
+      ->needs(requests.back());
+  const std::array listings{command.add_flag("-t", options.topology, "Show the topology"),
+                            command.add_flag("-e", options.list, "List the agents")};
+  command.set_version_flag("-q", kVersion, "Show the version");
+  command.callback([=] {
+    for (const CLI::Option* listing : listings) {
+      for (const CLI::Option* request : requests) {
+        if (*listing && *request)
+          throw Error("{}: measures nothing, so it does not go with {}", listing->get_name(), request->get_name());
+      }
+    }
+  });
+
+  CLI::App& queues = *command.add_subcommand("queues", "Count the queues that really run at once")->fallthrough();
+  queues.add_option("--device", options.devices, "An index, a UUID or the start of one; may be repeated")
+      ->type_name("SEL")
+      ->allow_extra_args(false);
+  queues.callback([&] { options.queues = true; });
+}
+
+/// The commands that measure and check.
+class Instruments {
+ public:
+  explicit Instruments(CLI::App& app)
+      : topology_(*app.add_subcommand("topology", "Show agents, memory pools and links")),
+        bench_(*app.add_subcommand("bench", "Measure copies, reads, writes and queues")),
+        check_(*app.add_subcommand("check", "Check devices' identities, and that slices hold")) {
+    topology_.add_flag("--json", topology_options_.json, "Print JSON");
+    add_flag_with_value(topology_, "--api", topology_options_.api, "cuda|opencl|hsa",
+                        "The route, where a device has several");
+    add_bench_flags(bench_, bench_options_);
+    add_flag_with_value(bench_, "--api", bench_options_.api, "cuda|opencl|hsa",
+                        "The route, where a device has several");
+    check_.add_flag("--json", check_options_.json, "Print JSON");
+    add_flag_with_value(check_, "--api", check_options_.api, "cuda|opencl|hsa", "Check only this route");
+    add_flag_with_value(check_, "--inside", inside_, "API", "")->group("");
+  }
+
+  /// Whichever was asked for, if any was.
+  [[nodiscard]] int run() const {
+    if (topology_.parsed()) show_topology(topology_options_);
+    if (inside_) return probe(*inside_), 0;
+    return bench_.parsed() ? bench(bench_options_) : check_.parsed() ? check(check_options_) : 0;
+  }
+
+ private:
+  CLI::App& topology_;
+  CLI::App& bench_;
+  CLI::App& check_;
+  TopologyOptions topology_options_;
+  BenchOptions bench_options_;
+  CheckOptions check_options_;
+  Flag inside_;
+};
+
 int dispatch(std::span<char*> words) {
   CLI::App app("Run unmodified programs in a slice of a GPU.", "gpuslice");
-  app.set_version_flag("--version", "gpuslice " GPUSLICE_VERSION);
+  app.set_version_flag("--version", kVersion);
   app.require_subcommand(0, 1);
 
   RunOptions run_options;
@@ -71,6 +147,8 @@ int dispatch(std::span<char*> words) {
   add_flag_with_value(devices_command, "--memory-scaling", devices_options.memory_scaling, "X", "Scale their memory");
   devices_command.callback([&] { list_devices(devices_options); });
 
+  Instruments instruments(app);
+
   // The parser never sees what follows "--", so the command's words arrive untouched.
   const bool is_run = words.size() > 1 && std::string_view(words[1]) == "run";
   const auto dashes = is_run ? std::find(words.begin(), words.end(), std::string_view("--")) : words.end();
@@ -97,7 +175,7 @@ int dispatch(std::span<char*> words) {
     return run(run_options);
   }
   if (app.get_subcommands().empty()) throw Error("needs a command, such as run, ps or devices; see `gpuslice --help`");
-  return 0;
+  return instruments.run();
 }
 
 }  // namespace

@@ -23,6 +23,7 @@ Placement::Placement(std::vector<Device> devices, const std::vector<std::string>
   if (selectors.empty()) add_default_candidates(settings);
   for (const Candidate& candidate : candidates_) {
     const Device& device = devices_[candidate.index];
+    if (const auto refusal = settings.refusal_by(device)) throw Error(*refusal);
     if (swappable_ && !can_swap(device)) {
       throw Error("--swap: device {} ({}) cannot swap, because that needs CUDA's virtual memory management",
                   candidate.index, printable(device.name()));
@@ -33,7 +34,7 @@ Placement::Placement(std::vector<Device> devices, const std::vector<std::string>
 void Placement::add_default_candidates(const Settings& settings) {
   if (devices_.empty()) {
     throw Error(
-        "found no CUDA or OpenCL device; install a GPU's driver, or PoCL (Debian: pocl-opencl-icd) to "
+        "found no CUDA, OpenCL or HSA device; install a GPU's driver, or PoCL (Debian: pocl-opencl-icd) to "
         "use the CPU");
   }
   std::vector<size_t> indices(devices_.size());
@@ -44,6 +45,8 @@ void Placement::add_default_candidates(const Settings& settings) {
   if (swappable_ && std::any_of(devices_.begin(), devices_.end(), can_swap)) {
     std::erase_if(indices, [&](size_t index) { return !can_swap(devices_[index]); });
   }
+  const auto refuses = [&](size_t index) { return settings.refusal_by(devices_[index]).has_value(); };
+  if (!std::all_of(indices.begin(), indices.end(), refuses)) std::erase_if(indices, refuses);
   // A batch system may have given this job only some of the GPUs.
   const char* visible = getenv("CUDA_VISIBLE_DEVICES");
   if (visible != nullptr && !cuda_visible(devices_, nullptr).empty()) {

@@ -46,6 +46,7 @@ Json to_json(const Entry& entry) {
     const Device& device = slice.record.devices()[i].device;
     const DeviceUse& use = entry.uses[i];
     const auto limit = slice.limit(device.uuid);
+    const auto measured = [&](double value) { return is_masked(device) ? Json() : Json(value); };
     devices.push_back({{"uuid", device.id()},
                        {"name", device.name()},
                        {"memory_used_bytes", use.memory.count},
@@ -56,10 +57,10 @@ Json to_json(const Entry& entry) {
                        {"moving_seconds", seconds(use.moving)},
                        {"refused_allocations", use.refusals},
                        {"compute_cap_percent", percent_or_null(slice.cap(device.uuid))},
-                       {"compute_used_percent", percent(use.compute)},
+                       {"compute_used_percent", measured(percent(use.compute))},
                        {"compute_estimated", use.estimated},
-                       {"share_percent", percent(entry.shares[i])},
-                       {"device_seconds", seconds(use.device_time)},
+                       {"share_percent", measured(percent(entry.shares[i]))},
+                       {"device_seconds", measured(seconds(use.device_time))},
                        {"held_seconds", seconds(use.held)}});
   }
   return {{"name", slice.record.name()},
@@ -88,13 +89,15 @@ void add_rows(const Entry& entry, bool with_swap, std::vector<Row>& rows) {
     const Device& device = slice.record.devices()[i].device;
     const DeviceUse& use = entry.uses[i];
     const auto limit = slice.limit(device.uuid);
-    rows.push_back(
-        {slice.record.name(), user_name(slice.owner), device.id().substr(0, kShortId), to_string(use.memory),
-         limit ? to_string(*limit) : "-", fmt::format("{}{:.0f}%", use.estimated ? "~" : "", use.compute * 100),
-         slice.cap(device.uuid).whole() ? "-" : to_string(slice.cap(device.uuid)),
-         std::to_string(slice.outermost().weight.get()), std::string(to_string(slice.outermost().priority.get())),
-         fmt::format("{:.0f}%", entry.shares[i] * 100), fmt::format("{:.1f}s", seconds(use.held)),
-         list_processes(slice.processes)});
+    const auto measured = [&](const std::string& text) { return is_masked(device) ? "-" : text; };
+    rows.push_back({slice.record.name(), user_name(slice.owner), device.id().substr(0, kShortId), to_string(use.memory),
+                    limit ? to_string(*limit) : "-",
+                    measured(fmt::format("{}{:.0f}%", use.estimated ? "~" : "", use.compute * 100)),
+                    slice.cap(device.uuid).whole() ? "-" : to_string(slice.cap(device.uuid)),
+                    std::to_string(slice.outermost().weight.get()),
+                    std::string(to_string(slice.outermost().priority.get())),
+                    measured(fmt::format("{:.0f}%", entry.shares[i] * 100)), fmt::format("{:.1f}s", seconds(use.held)),
+                    list_processes(slice.processes)});
     if (!with_swap) continue;
     const Row swap{to_string(use.resident()), to_string(use.swap.swapped) + (slice.suspended() ? " (suspended)" : ""),
                    fmt::format("{:.1f}s", seconds(use.moving))};

@@ -9,15 +9,11 @@
 #include "core/text.h"
 
 namespace gpuslice::cli {
-namespace {
-
-void print(std::string_view text) {
+void print_text(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     throw system_error("write to", "standard output");
   }
 }
-
-}  // namespace
 
 void print_table(const std::vector<Row>& rows) {
   std::vector<size_t> widths(rows.front().size());
@@ -29,10 +25,10 @@ void print_table(const std::vector<Row>& rows) {
     for (size_t i = 0; i + 1 < row.size(); ++i) text += fmt::format("{:{}}  ", printable(row[i]), widths[i]);
     text += printable(row.back()) + "\n";
   }
-  print(text);
+  print_text(text);
 }
 
-void print_json(const Json& value) { print(value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"); }
+void print_json(const Json& value) { print_text(value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"); }
 
 std::string user_name(uid_t user) {
   const passwd* entry = getpwuid(user);

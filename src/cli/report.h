@@ -14,6 +14,7 @@ namespace gpuslice::cli {
 using Json = nlohmann::ordered_json;
 using Row = std::vector<std::string>;
 
+void print_text(std::string_view text);
 /// The first row is the heading.
 void print_table(const std::vector<Row>& rows);
 void print_json(const Json& value);

@@ -12,6 +12,7 @@
 #include "cli/site.h"
 #include "cli/waiting_line.h"
 #include "core/board.h"
+#include "core/masks.h"
 
 namespace gpuslice::cli {
 namespace {
@@ -80,6 +81,7 @@ Admitted admit(const Site& site, const RunOptions& options, const std::optional<
         registry.sweep();
         Record record = new_record(chosen, outcome.devices, settings);
         record.swappable = options.swap ? 1 : 0;
+        place_masks(record, outermost_records(slices));
         const SliceDir dir(site.slice() ? site.slice()->dir.path() : registry.path(), record.id);
         return {dir, record, Registry::create(dir, record)};
       }

@@ -5,6 +5,7 @@
 #include "cli/settings.h"
 #include "cli/site.h"
 #include "core/ledger.h"
+#include "core/masks.h"
 
 namespace gpuslice::cli {
 namespace {
@@ -54,6 +55,9 @@ void set(const SetOptions& options) {
   const std::vector<LiveSlice> slices = site.registry().list();
   const LiveSlice& slice = own_slice(slices, options.name);
   if (const LiveSlice* outer = enclosing(slices, slice)) settings.require_within(*outer);
+  for (const SliceDevice& entry : slice.record.devices()) {
+    if (const auto refusal = settings.refusal_by(entry.device)) throw Error(*refusal);
+  }
   const std::vector<Bytes> limits = settings.memory ? new_limits(slices, slice, settings) : std::vector<Bytes>{};
 
   const Ledger ledger = Ledger::open(slice.dir.ledger());
@@ -62,6 +66,7 @@ void set(const SetOptions& options) {
   for (size_t i = 0; i < limits.size(); ++i) record.device_array[i].limit.set(limits[i]);
   settings.apply_compute(record);
   if (settings.cap && *settings.cap != slice.cap()) {
+    place_masks(record, outermost_records(slices));
     for (size_t i = 0; i < slice.record.device_count; ++i) ledger.meter(i).forgive();
   }
 }

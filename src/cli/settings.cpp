@@ -1,5 +1,7 @@
 #include "cli/settings.h"
 
+#include "core/masks.h"
+
 namespace gpuslice::cli {
 
 Settings::Settings(const SettingFlags& given)
@@ -20,6 +22,16 @@ void Settings::require_within(const LiveSlice& outer) const {
                                         outer.outermost().name());
   if (weight && *weight != outer.outermost().weight.get()) throw flag_error("--weight", *flags.weight, cause);
   if (priority && *priority != outer.outermost().priority.get()) throw flag_error("--priority", *flags.priority, cause);
+}
+
+std::optional<Error> Settings::refusal_by(const Device& device) const {
+  const auto problem = unenforceable(device, cap.value_or(Fraction{}), weight.value_or(kDefaultWeight),
+                                     priority.value_or(Priority::kNormal));
+  if (!problem) return std::nullopt;
+  const Flag& given = problem->setting == "compute"  ? flags.compute
+                      : problem->setting == "weight" ? flags.weight
+                                                     : flags.priority;
+  return flag_error(fmt::format("--{}", problem->setting), *given, problem->cause);
 }
 
 Bytes Settings::limit_on(const Device& device, size_t index, bool inside_slice) const {

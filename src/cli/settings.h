@@ -13,6 +13,8 @@ struct Settings {
 
   /// Throws unless these only narrow `outer`.
   void require_within(const LiveSlice& outer) const;
+  /// Why the device cannot keep the cap, the weight or the priority.
+  [[nodiscard]] std::optional<Error> refusal_by(const Device& device) const;
   /// The limit on a device; zero for none. Throws if the device could never give it.
   [[nodiscard]] Bytes limit_on(const Device& device, size_t index, bool inside_slice) const;
   /// Stores the cap, the weight and the priority, where they were given.

@@ -67,10 +67,20 @@ void Device::set_name(std::string_view name) {
 
 std::string Device::id() const { return (cpu != 0 ? "CPU-" : "GPU-") + to_string(uuid); }
 
+std::string_view to_string(Api api) { return api == kCuda ? "cuda" : api == kHsa ? "hsa" : "opencl"; }
+
+Api parse_api(std::string_view text) {
+  for (const Api api : kApis) {
+    if (lower(trim(text)) == to_string(api)) return api;
+  }
+  throw Error("must be cuda, opencl or hsa");
+}
+
 std::vector<std::string_view> api_names(uint32_t apis) {
   std::vector<std::string_view> names;
-  if ((apis & kCuda) != 0) names.emplace_back("cuda");
-  if ((apis & kOpenCl) != 0) names.emplace_back("opencl");
+  for (const Api api : kApis) {
+    if ((apis & api) != 0) names.push_back(to_string(api));
+  }
   return names;
 }
 

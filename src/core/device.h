@@ -26,14 +26,16 @@ struct Uuid {
 std::string to_string(const Uuid& uuid);
 
 /// Bits of Device::apis.
-enum Api : uint32_t { kCuda = 1, kOpenCl = 2 };
+enum Api : uint32_t { kCuda = 1, kOpenCl = 2, kHsa = 4 };
 
 /// Plain data, because state files hold it.
 struct Device {
   Uuid uuid;
   Bytes total;
   uint32_t apis = 0;
-  uint32_t cpu = 0;
+  uint16_t cpu = 0;
+  /// Compute units; known only for HSA.
+  uint16_t units = 0;
   std::array<char, 88> name_bytes{};
 
   [[nodiscard]] std::string name() const;
@@ -44,6 +46,14 @@ struct Device {
 
 inline bool can_swap(const Device& device) { return (device.apis & kCuda) != 0; }
 
+/// Its cap is a mask of compute units, and it takes no turns.
+inline bool is_masked(const Device& device) { return (device.apis & kHsa) != 0; }
+
+/// In order of preference.
+inline constexpr std::array kApis{kCuda, kHsa, kOpenCl};
+
+std::string_view to_string(Api api);
+Api parse_api(std::string_view text);
 std::vector<std::string_view> api_names(uint32_t apis);
 
 /// The index of the device that an index, a UUID or a unique prefix of one names.

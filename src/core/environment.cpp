@@ -15,7 +15,8 @@ struct Variable {
   std::string_view separators;
   /// What it names in the lib directory; empty for the directory itself.
   std::string_view file;
-  /// Where our entry goes. The search path must find us first; sanitizers must be preloaded first.
+  /// Where our entry goes. The search path must find us first; sanitizers must be preloaded first;
+  /// the last HSA tool is the first to see a call.
   bool first;
 };
 
@@ -23,6 +24,7 @@ constexpr std::array<Variable, kGuestVariables> kVariables{{
     {"LD_PRELOAD=", ": ", kPreloadName, false},
     {"LD_LIBRARY_PATH=", ":", "", true},
     {"OPENCL_LAYERS=", ":", kLayerName, true},
+    {"HSA_TOOLS_LIB=", " ", kToolName, false},
 }};
 
 constexpr size_t kEntryOverhead = 64;
@@ -51,7 +53,7 @@ char* write_variable(char* out, const Variable& variable, std::string_view old, 
   const auto append_ours = [&] {
     out = append(out, lib_dir);
     if (!variable.file.empty()) out = append(append(out, "/"), variable.file);
-    *out++ = ':';
+    *out++ = variable.separators.front();
   };
   out = append(out, variable.prefix);
   if (variable.first) append_ours();
@@ -59,7 +61,7 @@ char* write_variable(char* out, const Variable& variable, std::string_view old, 
   for (bool more = !old.empty(); more;) {
     more = old.find_first_of(variable.separators) != std::string_view::npos;
     const std::string_view item = take_item(old, variable.separators);
-    if (!from_some_slice(item, variable)) out = append(append(out, item), ":");
+    if (!from_some_slice(item, variable)) out = append(append(out, item), variable.separators.substr(0, 1));
   }
   if (!variable.first) append_ours();
   out[-1] = '\0';

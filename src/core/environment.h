@@ -11,7 +11,7 @@ namespace gpuslice {
 constexpr const char* kHoldVariable = "GPUSLICE_HOLD_FD";
 
 /// The entries that `confine` writes come first in its result; this many, without the hold.
-constexpr size_t kGuestVariables = 3;
+constexpr size_t kGuestVariables = 4;
 
 /// The room that `confine` needs, in pointers.
 size_t confined_size(char* const* environment, std::string_view lib_dir) noexcept;

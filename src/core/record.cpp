@@ -24,7 +24,7 @@ Record Record::read(const File& file, const std::string& path) {
   Record record;
   const bool whole = file.read(writable_bytes_of(record)) == sizeof record;
   record.tag.require(kTag, path);
-  const auto is_zero = [](const Setting<Fraction>& cap) { return cap.get().millionths == 0; };
+  const auto is_zero = [](const Setting<Fraction>& each) { return each.get().millionths == 0; };
   const bool sound =
       whole && record.device_count >= 1 && record.device_count <= kMaxDevices && record.name_bytes.back() == '\0' &&
       record.cap.get().millionths != 0 &&

@@ -67,7 +67,8 @@ struct Record {
   uint8_t swappable = 0;
   Setting<uint8_t> suspended;
   SliceKind kind = SliceKind::kCommand;
-  std::array<char, 16> unused{};
+  /// Where its mask starts on each HSA device; see core/masks.h.
+  std::array<Setting<uint8_t>, kMaxDevices> first_pairs{};
   std::array<char, kMaxNameLength + 1> name_bytes{};
   std::array<SliceDevice, kMaxDevices> device_array{};
   /// A container can have unequal parts of its devices.

@@ -109,6 +109,14 @@ Mapping LiveSlice::edit_record() const {
   return {File::open(dir.record(), O_RDWR), sizeof(Record), PROT_READ | PROT_WRITE};
 }
 
+std::vector<Record> outermost_records(const std::vector<LiveSlice>& slices) {
+  std::vector<Record> records;
+  for (const LiveSlice& slice : slices) {
+    if (slice.enclosing.empty()) records.push_back(slice.record);
+  }
+  return records;
+}
+
 std::string installed_guests() {
   return fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/gpuslice";
 }

@@ -35,6 +35,9 @@ struct LiveSlice {
   [[nodiscard]] Mapping edit_record() const;
 };
 
+/// The records of those that are inside no other.
+std::vector<Record> outermost_records(const std::vector<LiveSlice>& slices);
+
 /// The directory of the guests that were installed with this program.
 std::string installed_guests();
 

@@ -15,6 +15,7 @@ namespace gpuslice {
 // Names in a slice's lib directory. A guest knows its slice by the path that it was loaded from.
 constexpr std::string_view kPreloadName = "libgpuslice.so";
 constexpr std::string_view kLayerName = "libgpuslice-opencl.so";
+constexpr std::string_view kToolName = "libgpuslice-hsa.so";
 constexpr std::string_view kCudaName = "libcuda.so.1";
 constexpr std::string_view kNvmlName = "libnvidia-ml.so.1";
 constexpr std::string_view kLoaderName = "libOpenCL.so.1";

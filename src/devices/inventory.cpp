@@ -19,11 +19,13 @@ namespace gpuslice {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Bytes, count)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Uuid, bytes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Device, uuid, total, apis, cpu, name_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Device, uuid, total, apis, cpu, units, name_bytes)
 
 namespace devices {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Inventory, devices, in_use, cuda_library, nvml_library, opencl_loader, problems)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PciAddress, domain, bdf)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Inventory, devices, in_use, places, cuda_library, nvml_library, opencl_loader,
+                                   problems)
 
 namespace {
 
@@ -33,8 +35,8 @@ constexpr unsigned kDiscoverySeconds = 120;
 constexpr size_t kMaxAnswer = 256 * size_t{1024};
 
 /// Variables with these beginnings change which devices a driver shows.
-constexpr std::array<std::string_view, 8> kDriverVariables{"LD_LIBRARY_PATH=", "OCL_ICD_",  "OPENCL_", "POCL_",
-                                                           "RUSTICL_",         "OCLGRIND_", "NVIDIA_", "ROCR_"};
+constexpr std::array<std::string_view, 9> kDriverVariables{
+    "LD_LIBRARY_PATH=", "OCL_ICD_", "OPENCL_", "POCL_", "RUSTICL_", "OCLGRIND_", "NVIDIA_", "ROCR_", "HSA_"};
 
 std::string cache_path(const std::string& state_dir) {
   std::vector<std::string_view> settings;
@@ -55,7 +57,7 @@ std::string stamp(const Inventory& inventory) {
   const char* vendors = getenv("OCL_ICD_VENDORS");
   for (const char* path :
        {"/etc/ld.so.cache", vendors != nullptr ? vendors : "/etc/OpenCL/vendors", "/dev/nvidiactl", "/dev/dri",
-        inventory.cuda_library.c_str(), inventory.nvml_library.c_str(), inventory.opencl_loader.c_str()}) {
+        "/dev/kfd", inventory.cuda_library.c_str(), inventory.nvml_library.c_str(), inventory.opencl_loader.c_str()}) {
     struct stat status {};
     stat(path, &status);
     text += fmt::format(" {}:{}.{}", status.st_ino, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
@@ -77,10 +79,10 @@ bool write_answer(const File& file, const json& answer) {
 [[noreturn]] void answer_in_child(const File& answer) {
   alarm(kDiscoverySeconds);
   dup2(STDERR_FILENO, STDOUT_FILENO);  // some drivers chatter
-  unsetenv("CUDA_VISIBLE_DEVICES");
+  unset_device_choices();
   setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID", 1);
   Inventory inventory;
-  for (const auto add : {add_nvidia_devices, add_opencl_devices}) {
+  for (const auto add : {add_nvidia_devices, add_hsa_devices, add_opencl_devices}) {
     try {
       add(inventory);
     } catch (const std::exception& error) {
@@ -100,13 +102,17 @@ Inventory ask_drivers() {
   if (child < 0 || waitpid(child, &status, 0) < 0) throw system_error("start", "a process to look for devices");
   (void)signal(SIGCHLD, old_handler);
   if (status != 0) {
-    throw Error("a driver {} while listing devices; try `nvidia-smi` and `clinfo` to see which",
+    throw Error("a driver {} while listing devices; try `nvidia-smi`, `rocminfo` and `clinfo` to see which",
                 WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM ? "hung" : "crashed");
   }
   return read_answer(answer).get<Inventory>();
 }
 
 }  // namespace
+
+void unset_device_choices() {
+  for (const char* name : {"CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"}) unsetenv(name);
+}
 
 void Inventory::add(const Device& device, Bytes used) {
   const auto same =

@@ -1,10 +1,12 @@
 // The machine's devices, and the libraries that reach them.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
 #include "core/device.h"
+#include "devices/pci.h"
 
 namespace gpuslice::devices {
 
@@ -13,6 +15,8 @@ struct Inventory {
   std::vector<Device> devices;
   /// For each device, the memory that its driver says is in use; zero if it does not say.
   std::vector<Bytes> in_use;
+  /// Of the HSA devices, by their IDs.
+  std::map<std::string, PciAddress> places;
   /// Paths; empty where there is none.
   std::string cuda_library;
   std::string nvml_library;
@@ -27,7 +31,11 @@ struct Inventory {
 
 // One for each API. They load drivers, so they run only in `discover`'s child process.
 void add_nvidia_devices(Inventory& inventory);
+void add_hsa_devices(Inventory& inventory);
 void add_opencl_devices(Inventory& inventory);
+
+/// Removes the variables with which a job chooses among the devices that `gpuslice devices` lists.
+void unset_device_choices();
 
 /// Asks the drivers, and keeps the answer in `state_dir`.
 Inventory discover(const std::string& state_dir);

@@ -13,7 +13,7 @@ namespace gpuslice::devices {
 /// A vendor's library, opened at run time so that one build serves every machine. It stays loaded.
 class Library {
  public:
-  explicit Library(const char* name) : handle_(dlopen(name, RTLD_NOW | RTLD_LOCAL)) {}
+  explicit Library(const char* name, int flags = 0) : handle_(dlopen(name, RTLD_NOW | RTLD_LOCAL | flags)) {}
 
   explicit operator bool() const { return handle_ != nullptr; }
 
@@ -35,5 +35,12 @@ class Library {
 };
 
 #define GPUSLICE_FIND(library, name) (library).find<decltype(::name)>(#name)
+
+/// Looked up once, in a library that is the same at every call.
+#define GPUSLICE_ENTRY(library, name)                           \
+  [] {                                                          \
+    static auto* const function = GPUSLICE_FIND(library, name); \
+    return function;                                            \
+  }()
 
 }  // namespace gpuslice::devices

@@ -38,16 +38,25 @@ class Slice {
 
   /// Null, after an explanation, if the device's time cannot be shared.
   virtual Pacer* pacer(size_t device) noexcept = 0;
+  [[nodiscard]] virtual Fraction cap(size_t device) const noexcept = 0;
+  /// The outermost slice's, so that a mask lies within those of the slices around it.
+  [[nodiscard]] virtual uint32_t first_pair(size_t device) const noexcept = 0;
   /// Whether a cap, a weight or a priority was asked for.
   [[nodiscard]] virtual bool needs_pacing() const noexcept = 0;
   /// Set by a guest that paces launches, once the program has reached the driver through it.
   std::atomic<bool> launches_paced{false};
+  /// Set while the HSA runtime has our tool.
+  std::atomic<bool> hsa_guarded{false};
 
   [[nodiscard]] std::optional<size_t> find(const Uuid& uuid) const noexcept {
     for (size_t i = 0; i < devices().size(); ++i) {
       if (devices()[i].uuid == uuid) return i;
     }
     return std::nullopt;
+  }
+  [[nodiscard]] std::optional<size_t> find(const Uuid& uuid, const Uuid& alias) const noexcept {
+    const auto found = find(uuid);
+    return found ? found : find(alias);
   }
 
  protected:

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "core/masks.h"
 #include "core/text.h"
 
 namespace gpuslice::node {
@@ -124,6 +125,8 @@ Grant read_claim(const Options& options, const Fleet& fleet, const Json& claim) 
   for (const Grant::Part& part : grant.parts) {
     if (grant.swap && (!can_swap(part.card->device) || part.card->handle == nullptr))
       throw Error("parameter swap: {} cannot swap: that needs CUDA and NVML", part.card->id);
+    if (const auto problem = unenforceable(part.card->device, part.cap, grant.weight, grant.priority))
+      throw Error("{}: {}", problem->setting, problem->cause);
   }
   return grant;
 }

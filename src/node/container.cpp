@@ -24,7 +24,8 @@ void add_nvidia(const Options& options, const Grant& grant, Edits& edits) {
   std::vector<std::string> ids;
   std::set<std::string> nodes{"nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset"};
   for (const Grant::Part& part : grant.parts) {
-    if (part.card->nvidia()) ids.push_back(options.ids_by_index ? part.card->index : part.card->id);
+    if (!part.card->nvidia()) continue;
+    ids.push_back(options.ids_by_index ? part.card->index : part.card->id);
     if (part.card->minor) nodes.insert(fmt::format("nvidia{}", *part.card->minor));
   }
   if (ids.empty()) return;
@@ -40,12 +41,22 @@ void add_nvidia(const Options& options, const Grant& grant, Edits& edits) {
   }
 }
 
+/// AMD has no container runtime of its own: a container needs only the device files.
+void add_amd(const Grant& grant, Edits& edits) {
+  std::set<std::string> nodes;
+  for (const Grant::Part& part : grant.parts) {
+    if (is_masked(part.card->device) && part.card->minor) nodes.insert({"/dev/kfd", part.card->render_node()});
+  }
+  for (const std::string& node : nodes) edits.device_nodes.push_back({node, node});
+}
+
 }  // namespace
 
 Libraries::Libraries(const Options& options, const devices::Inventory& inventory) {
   const fs::path guests = installed_guests();
   std::map<std::string, fs::path> files;
-  for (const std::string_view name : {kPreloadName, kLayerName, kHookName}) files.emplace(name, guests / name);
+  for (const std::string_view name : {kPreloadName, kLayerName, kToolName, kHookName})
+    files.emplace(name, guests / name);
   if (!inventory.cuda_library.empty())
     files.insert({{std::string(kCudaName), guests / kCudaName}, {GPUSLICE_REAL_CUDA, inventory.cuda_library}});
   if (!inventory.nvml_library.empty())
@@ -90,6 +101,7 @@ void Libraries::link(const SliceDir& dir) const {
 Edits edits_for(const Options& options, const Grant& grant, const SliceDir* dir) {
   Edits edits;
   add_nvidia(options, grant, edits);
+  add_amd(grant, edits);
   if (dir == nullptr) return edits;
   edits.mounts.push_back({inside(dir->path()), dir->path(), true});
   edits.mounts.push_back({inside(dir->path()) + "/ledger", dir->ledger()});

@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
 
+#include "core/masks.h"
 #include "core/text.h"
 
 #define NVML(name) GPUSLICE_FIND(nvml_, name)
@@ -25,7 +25,9 @@ Fleet::Fleet(const Options& options) : options_(options), inventory_(devices::di
     if (device.cpu == 0 || options.allow_cpu) cards_.emplace_back(device.id(), std::to_string(i), device);
   }
   if (nvml_ && NVML(nvmlInit_v2)() == NVML_SUCCESS) add_nvidia_details();
-  for (const Card& card : cards_) {
+  for (Card& card : cards_) {
+    if (const auto place = inventory_.places.find(card.id); place != inventory_.places.end())
+      locate_hsa(card, place->second);
     if (!card.mig && advertised(card).count == 0)
       throw Error("--device-split-count and --device-memory-scaling leave each part of {} less than 1 MiB", card.id);
   }
@@ -109,10 +111,18 @@ void Fleet::locate(Card& card) const {
   if (NVML(nvmlDeviceGetMinorNumber)(card.handle, &minor) == NVML_SUCCESS) card.minor = minor;
   nvmlPciInfo_t pci{};
   if (NVML(nvmlDeviceGetPciInfo_v3)(card.handle, &pci) != NVML_SUCCESS) return;
-  int node = -1;
-  std::ifstream file(
-      fmt::format("/sys/bus/pci/devices/{:04x}:{:02x}:{:02x}.0/numa_node", pci.domain, pci.bus, pci.device));
-  if (file >> node && node >= 0) card.numa = node;
+  card.numa = devices::numa_node(devices::PciAddress::at(pci.domain, pci.bus, pci.device));
+}
+
+void Fleet::locate_hsa(Card& card, const devices::PciAddress& place) const {
+  card.numa = devices::numa_node(place);
+  card.minor = devices::render_minor(place);
+  const Fraction cap{std::clamp(options_.cores_scaling.millionths / options_.split, 1U, Fraction::kOne)};
+  const auto problem = unenforceable(card.device, cap, kDefaultWeight, Priority::kNormal);
+  if (problem && options_.mode != Mode::kDra) {
+    throw Error("--device-split-count and --device-cores-scaling give each part a cap of {}: {}", to_string(cap),
+                problem->cause);
+  }
 }
 
 bool Fleet::answers(const Card& card) const {
@@ -138,7 +148,9 @@ void Fleet::check_health() {
     }
   }
   for (Card& card : cards_) {
-    const bool healthy = card.handle == nullptr || (now - card.faulted_at > kQuietBeforeHealthy && answers(card));
+    const bool present = !is_masked(card.device) || !card.minor || access(card.render_node().c_str(), F_OK) == 0;
+    const bool healthy =
+        card.handle == nullptr ? present : now - card.faulted_at > kQuietBeforeHealthy && answers(card);
     if (card.healthy.exchange(healthy) == healthy) continue;
     say(fmt::format("{} is {}", card.id, healthy ? "healthy again" : "unhealthy"));
     ++generation_;

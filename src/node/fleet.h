@@ -22,7 +22,7 @@ struct Card {
   /// The hardware has already cut it, so it is neither split nor put in a slice.
   bool mig = false;
   std::optional<int> numa;
-  /// N of /dev/nvidiaN.
+  /// N of /dev/nvidiaN, or of /dev/dri/renderDN for an HSA device.
   std::optional<unsigned> minor;
 
   nvmlDevice_t handle = nullptr;
@@ -30,6 +30,7 @@ struct Card {
   std::atomic<bool> healthy{true};
 
   [[nodiscard]] bool nvidia() const { return mig || (device.apis & kCuda) != 0; }
+  [[nodiscard]] std::string render_node() const { return fmt::format("/dev/dri/renderD{}", minor.value()); }
 };
 
 class Fleet {
@@ -50,6 +51,7 @@ class Fleet {
   void add_nvidia_details();
   void add_instances(nvmlDevice_t parent, unsigned index);
   void locate(Card& card) const;
+  void locate_hsa(Card& card, const devices::PciAddress& place) const;
   void require_swap() const;
   [[nodiscard]] bool answers(const Card& card) const;
 

@@ -42,11 +42,13 @@ void add_slice(Page& page, const Labels& labels, const LiveSlice& slice, const U
   page.add("slice_memory_used_bytes", "Memory in use, wherever it is", labels, use.memory);
   page.add("slice_memory_swapped_bytes", "The part of it on the host", labels, use.swap.swapped);
   page.add("slice_compute_cap_ratio", "The cap; 1 for none", labels, slice.cap(device).value());
-  page.add("slice_compute_used_ratio", "Its share of the device's time over the last 2 s", labels, use.compute);
   page.add("slice_weight", "The weight", labels, slice.outermost().weight.get());
   page.add("slice_processes", "Processes that have loaded gpuslice; 0 in an image that cannot", labels,
            static_cast<double>(slice.processes.size()));
-  page.add("slice_device_seconds_total", "Device time used", labels, ratio(use.device_time, 1s));
+  if (!is_masked(slice.record.devices()[*slice.record.find(device)].device)) {
+    page.add("slice_compute_used_ratio", "Its share of the device's time over the last 2 s", labels, use.compute);
+    page.add("slice_device_seconds_total", "Device time used", labels, ratio(use.device_time, 1s));
+  }
   page.add("slice_held_seconds_total", "Time held back by its cap or by other slices", labels, ratio(use.held, 1s));
   page.add("slice_moving_seconds_total", "Time spent swapping", labels, ratio(use.moving, 1s));
   page.add("slice_refused_allocations_total", "Allocations that the limit refused", labels,
@@ -92,6 +94,7 @@ std::string scrape(const Node& node, const Registry& registry) {
     page.add("device_memory_advertised_bytes", "What pods may have between them", labels, node.fleet.advertised(card));
     page.add("device_memory_used_bytes", "What slices have on it", labels, totals[&card].resident());
     page.add("device_memory_swapped_bytes", "What its slices have on the host", labels, totals[&card].swap.swapped);
+    if (is_masked(card.device)) continue;
     page.add("device_compute_used_ratio", "The part of its time that slices used over the last 2 s", labels,
              std::min(1.0, totals[&card].compute));
   }

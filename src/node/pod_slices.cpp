@@ -8,6 +8,7 @@
 #include <fstream>
 #include <functional>
 
+#include "core/masks.h"
 #include "core/text.h"
 
 namespace gpuslice::node {
@@ -84,6 +85,16 @@ Edits PodSlices::ensure(const Grant& grant) {
   return edits_for(options_, grant, &dir);
 }
 
+std::vector<Record> PodSlices::neighbours() const {
+  std::vector<Record> records = outermost_records(registry_.list());
+  std::erase_if(records, [](const Record& record) { return record.kind != SliceKind::kCommand; });
+  for (const auto& [key, entry] : entries_) {
+    const std::string path = dir_of(key).record();
+    if (const File file = File::try_open(path.c_str(), O_RDONLY)) records.push_back(Record::read(file, path));
+  }
+  return records;
+}
+
 void PodSlices::create(const Grant& grant) {
   Record record{.id = id_of(grant.key),
                 .started = Clock::now(),
@@ -99,6 +110,8 @@ void PodSlices::create(const Grant& grant) {
   const SliceDir dir = dir_of(grant.key);
   const File lock = registry_.lock();
   fs::remove_all(dir.path());
+  const auto masked = [](const Grant::Part& part) { return is_masked(part.card->device); };
+  if (std::any_of(grant.parts.begin(), grant.parts.end(), masked)) place_masks(record, neighbours());
   (void)Registry::create(dir, record);
   fs::permissions(dir.ledger(), static_cast<fs::perms>(0666));  // a container may run as any user
   libraries_.link(dir);

@@ -63,7 +63,9 @@ def test_pods_see_their_size_and_one_too_many_waits_for_another_to_end(cluster, 
 
 def test_the_example_works(cluster, mode):
     mode.install("pocl", 3)
-    text = cluster.kubectl("create", "--dry-run=client", "-o=jsonpath={@}{'\\n'}", "-f", ROOT / f"deploy/examples/{mode.name}.yaml")
+    text = cluster.kubectl(
+        "create", "--dry-run=client", "-o=jsonpath={@}{'\\n'}", "-f", ROOT / f"deploy/examples/{mode.name}.yaml"
+    )
     *others, pod = map(json.loads, text.splitlines())
     pod["spec"]["volumes"], pod["spec"]["containers"][0]["volumeMounts"] = [USR_VOLUME], [USR_MOUNT]
     cluster.create(*others, pod)
@@ -99,7 +101,12 @@ def test_fifty_pods_at_once_each_get_their_own_slice(cluster, mode):
 
 def test_nothing_in_a_container_lifts_its_limit_on_nvidia(cluster, mode):
     mode.install("gpus", 4)
-    variables = {"LD_PRELOAD": "", "LD_LIBRARY_PATH": "/driver", "NVIDIA_VISIBLE_DEVICES": "all", "GPUSLICE_STATE_DIR": "/tmp"}
+    variables = {
+        "LD_PRELOAD": "",
+        "LD_LIBRARY_PATH": "/driver",
+        "NVIDIA_VISIBLE_DEVICES": "all",
+        "GPUSLICE_STATE_DIR": "/tmp",
+    }
     script = f"""
         {FILL} cuda
         python3 -c "{HOLD}" & echo $!
@@ -122,7 +129,8 @@ nvml.nvmlDeviceGetHandleByIndex_v2(0, byref(gpu)); count = c_uint(2)
 print(nvml.nvmlDeviceGetComputeRunningProcesses_v3(gpu, byref(count), found), count.value, found[0])"""
     assert cluster.execute("pod", "python3", "-c", listing).split() == ["0", "1", str(holder)]
 
-    # A program that is linked to the driver, as the container's first process and with its own search path.
-    assert cluster.execute("pod", "/clients/cuda_client", "/clients/kernels.ptx", "crowd", "2") is not None
+    # A program that is linked to the driver, and finds it by the pod's own search path.
+    free = cluster.execute("pod", "/clients/cuda_client", "/clients/kernels.ptx", "kills", "0").split()[0]
+    assert 0 < int(free) // MIB <= size - 1024
     assert "Read-only" in cluster.execute("pod", "sh", "-c", "echo | tee -a /.gpuslice/slice.*/record", status=1)
     assert "Read-only" in cluster.execute("pod", "tee", "/etc/ld.so.preload", status=1)

@@ -13,7 +13,10 @@ def start(cluster, name, requests, parameters=None, script="", **fields):
 def test_a_claim_sets_memory_compute_weight_priority_and_swap(cluster):
     cluster.install("dra", "gpus")
     [published] = cluster.get("resourceslices")["items"]
-    sizes = {each["attributes"]["uuid"]["string"]: each["capacity"]["memory"]["value"] for each in published["spec"]["devices"]}
+    sizes = {
+        each["attributes"]["uuid"]["string"]: each["capacity"]["memory"]["value"]
+        for each in published["spec"]["devices"]
+    }
     assert sizes == {GPU_A: "16Gi", GPU_B: "8Gi"}
     start(cluster, "big", [{"memory": "9G", "compute": "12.5"}], {"weight": 300, "Priority": "High", "swap": True})
     cluster.output("big")
@@ -44,7 +47,9 @@ def test_bad_parameters_fail_their_own_claim_with_a_message(cluster):
 def test_pods_that_share_a_claim_share_a_slice_across_a_crash(cluster):
     cluster.install("dra", "pocl")
     hold = "import cl, time; c = cl.context_on(cl.devices()[0]); cl.make(cl.cl.clCreateBuffer, c, cl.READ_WRITE, cl.c_size_t(2**26), None)"
-    script = f"""python3 -c '{hold}; open("/tmp/held", "w"); time.sleep(600)' & until [ -e /tmp/held ]; do sleep 0.1; done"""
+    script = (
+        f"""python3 -c '{hold}; open("/tmp/held", "w"); time.sleep(600)' & until [ -e /tmp/held ]; do sleep 0.1; done"""
+    )
     start(cluster, "shared", [{"memory": "256Mi"}], script=script)
     cluster.output("shared")
     cluster.kill_own_process()

@@ -28,7 +28,7 @@ def test_the_guests_load_on_glibc_2_28(cluster, tmp_path):
     cluster.install("dra", "pocl")
     layer = {"name": "LD_PRELOAD", "value": "/.gpuslice/libraries/libgpuslice-opencl.so"}
     start(cluster, import_glibc(cluster, tmp_path, "2.28"), ["/usr/bin/iconv"], env=[layer])
-    eventually(lambda: "default.pod.main" in cluster.slices(), 60)
+    eventually(lambda: "default.pod.main" in cluster.slices() and cluster.phases() == {"pod": "Running"}, 60)
     assert cluster.execute("pod", "/usr/bin/getconf", "GNU_LIBC_VERSION") == "glibc 2.28\n"
     assert cluster.kubectl("logs", "pod") == ""
 

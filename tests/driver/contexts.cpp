@@ -77,9 +77,24 @@ API cuDeviceGetName(char* name, int size, CUdevice device) {
   return CUDA_SUCCESS;
 }
 
-API cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
+API cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
   *value = attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED ? 1 : 0;
+  if (attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID) *value = static_cast<int>(devices().at(device).gpu) + 1;
   return CUDA_SUCCESS;
+}
+
+API cuDeviceCanAccessPeer(int* can, CUdevice device, CUdevice peer) {
+  *can = device != peer ? 1 : 0;
+  return CUDA_SUCCESS;
+}
+
+API cuDeviceGetP2PAttribute(int* value, CUdevice_P2PAttribute, CUdevice, CUdevice) {
+  *value = 1;
+  return CUDA_SUCCESS;
+}
+
+API cuCtxEnablePeerAccess(CUcontext peer, unsigned) {
+  return peer != current() ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
 API cuDeviceTotalMem_v2(size_t* total, CUdevice device) {

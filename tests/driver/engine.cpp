@@ -49,12 +49,14 @@ void Engine::advance() {
     const auto& others = shared_->busy_at.at(lane->gpu);
     const auto is_busy = [&](const auto& at) { return &at == &others[number_] || at.load() > now - 20ms; };
     auto time = elapsed / std::count_if(others.begin(), others.end(), is_busy);
+    unspent_ = time;
     while (!lane->work.empty()) {
       Work& work = lane->work.front();
       const auto spent = std::min(time, work.length);
       time -= spent;
       work.length -= spent;
       if (work.length > 0ns || (work.ready && !work.ready())) return false;
+      unspent_ = std::min(unspent_, work.ready ? 0ns : time);
       if (work.finish) work.finish();
       lane->work.pop_front();
     }

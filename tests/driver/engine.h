@@ -39,6 +39,8 @@ class Engine {
 
   void submit(const std::shared_ptr<Lane>& lane, Work work);
   void advance();
+  /// For work that is finishing: when it would have finished, had anyone been looking.
+  [[nodiscard]] Clock::time_point reached() const { return advanced_ - unspent_; }
   /// Releases `lock` while it sleeps.
   void wait(std::unique_lock<std::recursive_mutex>& lock, const std::function<bool()>& done);
 
@@ -56,6 +58,7 @@ class Engine {
   size_t number_ = 0;
   bool ticking_ = false;
   std::set<std::shared_ptr<Lane>> busy_;
+  Clock::duration unspent_{};
   Clock::time_point advanced_ = Clock::now();
 };
 

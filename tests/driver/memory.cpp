@@ -142,3 +142,13 @@ API cuMemcpyDtoH_v2(void* host, CUdeviceptr device, size_t size) {
   cuMemcpyDtoHAsync_v2(host, device, size, nullptr);
   return cuCtxSynchronize();
 }
+
+API cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
+  return copy(reinterpret_cast<void*>(to), reinterpret_cast<void*>(from), size, stream);
+}
+
+API cuMemHostAlloc(void** host, size_t size, unsigned flags) {
+  return cuMemAllocManaged(reinterpret_cast<CUdeviceptr*>(host), size, flags);
+}
+
+API cuMemFreeHost(void* host) { return release(reinterpret_cast<CUdeviceptr>(host), false); }

@@ -1,5 +1,6 @@
 // The test driver's streams, events, graphs, and the kernels of tests/clients/kernels.ptx.
 #include <algorithm>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -22,7 +23,8 @@ struct CUstream_st {
 
 struct CUevent_st {
   CUcontext context;
-  std::shared_ptr<bool> reached = std::make_shared<bool>(true);
+  std::shared_ptr<std::optional<Clock::time_point>> reached =
+      std::make_shared<std::optional<Clock::time_point>>(Clock::now());
   CUgraph capture = nullptr;
   bool alive = true;
 };
@@ -66,6 +68,19 @@ bool spoils_captures(CUcontext context, CUstream queried) {
     if (touches || capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED) spoils = stream->capture->spoiled = true;
   }
   return spoils;
+}
+
+/// Those of `gpuslice bench`. A step takes 4 ns, and memory moves at 32 GB/s.
+Work bench_kernel(const std::string& name, void** parameters) {
+  using Word = std::array<uint32_t, 4>;
+  const size_t count = *static_cast<size_t*>(parameters[1]);
+  Work work{.length = std::chrono::nanoseconds(name == "take_steps" ? count * 4 : count / 2)};
+  if (name == "write_words") {
+    work.finish = [words = *static_cast<Word**>(parameters[0]), count, value = *static_cast<Word*>(parameters[2])] {
+      std::fill_n(words, count, value);
+    };
+  }
+  return work;
 }
 
 }  // namespace
@@ -157,14 +172,14 @@ API cuEventDestroy_v2(CUevent event) {
 }
 
 API cuEventRecord(CUevent event, CUstream stream) {
-  const auto reached = std::make_shared<bool>(false);
+  const auto reached = std::make_shared<std::optional<Clock::time_point>>();
   {
     const auto held = lock();
     require(event->alive && event->context == resolve(stream)->context, "an event was recorded out of its context");
     event->capture = resolve(stream)->capture;
     event->reached = reached;
   }
-  return submit(stream, {.finish = [reached] { *reached = true; }});
+  return submit(stream, {.finish = [reached] { *reached = Engine::get().reached(); }});
 }
 
 API cuEventQuery(CUevent event) {
@@ -176,6 +191,13 @@ API cuEventQuery(CUevent event) {
   return *event->reached ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
+API cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
+  const auto held = lock();
+  if (!*start->reached || !*end->reached) return CUDA_ERROR_NOT_READY;
+  *milliseconds = std::chrono::duration<float, std::milli>(**end->reached - **start->reached).count();
+  return CUDA_SUCCESS;
+}
+
 API cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
   auto held = lock();
   if (event->capture != nullptr) {
@@ -185,7 +207,7 @@ API cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
   }
   const auto reached = event->reached;
   held.unlock();
-  return submit(stream, {.ready = [reached] { return *reached; }});
+  return submit(stream, {.ready = [reached] { return reached->has_value(); }});
 }
 
 API cuStreamWaitValue32_v2(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned) {
@@ -239,6 +261,8 @@ API cuGraphLaunch(CUgraphExec exec, CUstream stream) {
 
 API cuModuleLoad(CUmodule*, const char*) { return CUDA_SUCCESS; }
 
+API cuModuleLoadData(CUmodule*, const void*) { return CUDA_SUCCESS; }
+
 API cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
   *function = new CUfunc_st{name};
   return CUDA_SUCCESS;
@@ -253,6 +277,8 @@ API cuLaunchKernel(CUfunction function, unsigned, unsigned, unsigned, unsigned, 
                              for (uint32_t& each : words) ++each;
                            }});
   }
+  if (function->name.ends_with("_words") || function->name == "take_steps")
+    return submit(stream, bench_kernel(function->name, parameters));
   if (function->name == "await_flag") return submit(stream, {.ready = [word] { return *word != 0; }});
   return submit(stream, {.length = std::chrono::nanoseconds(*static_cast<int64_t*>(parameters[1])),
                          .finish = [word] { ++*word; }});

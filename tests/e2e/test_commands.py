@@ -47,7 +47,7 @@ def test_bad_splits(cuda, flags):
 def test_with_no_driver(machine):
     assert machine.devices() == []
     assert machine.slices() == {}
-    assert "found no CUDA or OpenCL device" in machine.refused("run", "--", "true")
+    assert "found no CUDA, OpenCL or HSA device" in machine.refused("run", "--", "true")
 
 
 def test_a_broken_driver_is_named_and_the_cpu_is_not_taken_instead(cuda, opencl):

@@ -9,7 +9,8 @@ from harness import python
 pytestmark = [pytest.mark.test_driver_only, pytest.mark.plain_build_only]
 
 ENTRY_POINTS = {
-    "libgpuslice.so": r"gpuslice_\w+|ioctl|dlopen|f?exec\w+|posix_spawnp?|system|popen",
+    "libgpuslice.so": r"gpuslice_\w+|ioctl|dlopen|f?exec\w+|posix_spawnp?|system|popen|hsa_init",
+    "libgpuslice-hsa.so": r"OnLoad|OnUnload",
     "libcuda.so.1": r"cu[A-Z]\w+",
     "libnvidia-ml.so.1": r"nvml[A-Z]\w+",
     "libgpuslice-opencl.so": r"clGetLayerInfo|clInitLayer|clInitLayerWithProperties",
@@ -20,7 +21,7 @@ ENTRY_POINTS = {
 def test_exports_only_entry_points_and_needs_only_public_glibc(build, guest):
     path = build / "lib/gpuslice" / guest
     exports = subprocess.check_output(["nm", "-D", "--defined-only", "-j", path], text=True).split()
-    assert len(exports) >= 3
+    assert len(exports) >= 2
     assert [name for name in exports if not re.fullmatch(ENTRY_POINTS[guest], name)] == []
     headers = subprocess.check_output(["readelf", "--dynamic", "--version-info", path], text=True)
     assert not re.search(r"GLIBC_PRIVATE|libstdc\+\+|libgcc_s", headers)

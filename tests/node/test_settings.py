@@ -14,7 +14,9 @@ def test_the_older_plugins_command_line_works(kubelet):
     assert (kubelet.announcement.resource, len(kubelet.health())) == ("nvidia.com/gpu", 6)
 
 
-@pytest.mark.parametrize(("flags", "variable", "parts"), [("", "", 3), ("", "4", 4), ("--device-split-count 5", "4", 5)])
+@pytest.mark.parametrize(
+    ("flags", "variable", "parts"), [("", "", 3), ("", "4", 4), ("--device-split-count 5", "4", 5)]
+)
 def test_a_flag_overrides_a_variable_which_overrides_the_file(kubelet, tmp_path, flags, variable, parts):
     (tmp_path / "settings").write_text("device-split-count: 3\nresource-name: example.com/gpu\n")
     kubelet.plugin(f"--config-file {tmp_path}/settings {flags}", {"DEVICE_SPLIT_COUNT": variable})

@@ -119,9 +119,12 @@ RC_GTEST_PROP(Residency, NobodyStarvesInAnyMix, ()) {
     spec = {gib(between(1U, 8U)), between(1U, kMaxWeight), static_cast<Priority>(between(0, 2))};
   Machine machine(specs, gib(9));
   RC_ASSERT(machine.run(300s) > 0.85);
+  // The floor's wait, and then a turn of each slice that was overdue first, all at the largest size.
+  const Duration longest_turn = 2 * kTick * 8 * Residency::kTurnOverCost;
+  const Duration bound = longest_turn * (Residency::kOverdueTurns + static_cast<int>(specs.size()));
   for (const Process& process : machine.processes) {
     RC_ASSERT(process.ran > 0s);
-    RC_ASSERT(process.longest_wait < 120s);
+    RC_ASSERT(process.longest_wait < bound);
     RC_ASSERT(!process.refusal);
   }
 }

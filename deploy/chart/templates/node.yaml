@@ -25,9 +25,8 @@ spec:
       labels: *labels
       annotations: {{ merge (dict "checksum/settings" (toYaml .Values.settings | sha256sum)) .Values.podAnnotations | toJson }}
     spec:
-      {{- if $dra }}
-      serviceAccountName: {{ .Release.Name | quote }}
-      {{- end }}
+      {{- /* Left out, it would keep its old value through an upgrade that removes that account. */}}
+      serviceAccountName: {{ ternary .Release.Name "default" $dra | quote }}
       automountServiceAccountToken: {{ $dra }}
       {{- with .Values.runtimeClassName }}
       runtimeClassName: {{ quote . }}

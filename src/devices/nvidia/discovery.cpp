@@ -1,6 +1,5 @@
 #include "devices/inventory.h"
-#include "devices/library.h"
-#include "devices/nvidia/cuda_api.h"
+#include "devices/nvidia/driver.h"
 #include "devices/nvidia/nvml_api.h"
 
 namespace gpuslice::devices {
@@ -16,27 +15,23 @@ Bytes in_use(const Library& nvml, const Device& device) {
 
 }  // namespace
 
-void add_nvidia_devices(Inventory& inventory) {
-  const Library cuda("libcuda.so.1");
-  if (!cuda) return;
-  inventory.cuda_library = cuda.path();
-  const Library nvml("libnvidia-ml.so.1");
-  if (nvml) inventory.nvml_library = nvml.path();
+void check_cuda(const Library& cuda, CUresult result, std::string_view doing) {
+  if (result == CUDA_SUCCESS) return;
+  const char* text = nullptr;
+  GPUSLICE_FIND(cuda, cuGetErrorString)(result, &text);
+  throw Error("NVIDIA's driver failed to {}: {} ({})", doing, text != nullptr ? text : "unknown error",
+              static_cast<int>(result));
+}
 
-  const auto check = [&](CUresult result, std::string_view doing) {
-    if (result == CUDA_SUCCESS) return;
-    const char* text = nullptr;
-    GPUSLICE_FIND(cuda, cuGetErrorString)(result, &text);
-    throw Error("NVIDIA's driver failed to {}: {} ({})", doing, text != nullptr ? text : "unknown error",
-                static_cast<int>(result));
-  };
+std::vector<CudaDevice> cuda_census(const Library& cuda) {
+  const auto check = [&](CUresult result, std::string_view doing) { check_cuda(cuda, result, doing); };
   const CUresult started = GPUSLICE_FIND(cuda, cuInit)(0);
-  if (started == CUDA_ERROR_NO_DEVICE || started == CUDA_ERROR_STUB_LIBRARY) return;
+  if (started == CUDA_ERROR_NO_DEVICE || started == CUDA_ERROR_STUB_LIBRARY) return {};
   check(started, "start");
-  const bool has_nvml = nvml && GPUSLICE_FIND(nvml, nvmlInit_v2)() == NVML_SUCCESS;
 
   int count = 0;
   check(GPUSLICE_FIND(cuda, cuDeviceGetCount)(&count), "count devices");
+  std::vector<CudaDevice> found;
   for (int ordinal = 0; ordinal < count; ++ordinal) {
     CUdevice handle = 0;
     CUuuid uuid{};
@@ -46,10 +41,22 @@ void add_nvidia_devices(Inventory& inventory) {
     check(GPUSLICE_FIND(cuda, cuDeviceGetUuid)(&uuid, handle), "identify a device");
     check(GPUSLICE_FIND(cuda, cuDeviceTotalMem_v2)(&total, handle), "size a device");
     check(GPUSLICE_FIND(cuda, cuDeviceGetName)(name.data(), name.size() - 1, handle), "name a device");
-    Device device{.uuid = Uuid::from_bytes(&uuid), .total = {total}, .apis = kCuda};
-    device.set_name(name.data());
-    inventory.add(device, has_nvml ? in_use(nvml, device) : Bytes{});
+    found.push_back({handle, {.uuid = Uuid::from_bytes(&uuid), .total = {total}, .apis = kCuda}});
+    found.back().device.set_name(name.data());
   }
+  return found;
+}
+
+void add_nvidia_devices(Inventory& inventory) {
+  const Library cuda("libcuda.so.1");
+  if (!cuda) return;
+  inventory.cuda_library = cuda.path();
+  const Library nvml("libnvidia-ml.so.1");
+  if (nvml) inventory.nvml_library = nvml.path();
+
+  const std::vector<CudaDevice> found = cuda_census(cuda);
+  const bool has_nvml = !found.empty() && nvml && GPUSLICE_FIND(nvml, nvmlInit_v2)() == NVML_SUCCESS;
+  for (const CudaDevice& each : found) inventory.add(each.device, has_nvml ? in_use(nvml, each.device) : Bytes{});
 }
 
 }  // namespace gpuslice::devices

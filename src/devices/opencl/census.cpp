@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "devices/hsa/census.h"
 
 namespace gpuslice::devices {
 namespace {
@@ -26,13 +27,44 @@ std::string text_of(Query query, Handle handle, cl_uint parameter) {
   return std::string(trim(text.data()));
 }
 
-template <class T>
-T value_of(const cl_icd_dispatch& cl, cl_device_id device, cl_device_info parameter) {
-  T value{};
-  return cl.clGetDeviceInfo(device, parameter, sizeof value, &value, nullptr) == CL_SUCCESS ? value : T{};
+/// cl_device_topology_amd, which Khronos's headers lack.
+struct AmdTopology {
+  static constexpr cl_device_info kParameter = 0x4037;
+  static constexpr cl_uint kPci = 1;
+
+  cl_uint type;
+  std::array<uint8_t, 17> unused;
+  uint8_t bus, device, function;
+};
+
+/// AMD's driver gives a PCI address without its domain, and no UUID. It lists devices in the order of
+/// the HSA runtime, which it has started by now.
+void match_hsa_agents(const cl_icd_dispatch& cl, std::span<OpenClDevice> platform) {
+  std::optional<std::vector<HsaAgent>> agents;
+  for (OpenClDevice& found : platform) {
+    const auto place = value_of<AmdTopology>(cl, found.handle, AmdTopology::kParameter);
+    if (place.type != AmdTopology::kPci) continue;
+    if (!agents) {
+      const Library runtime(kHsaLibrary, RTLD_NOLOAD);
+      if (!runtime || !start_hsa(runtime)) return;
+      agents = hsa_census(HsaCalls::of(runtime));
+    }
+    const auto agent = std::find_if(agents->begin(), agents->end(), [&](const HsaAgent& each) {
+      return each.device.cpu == 0 && each.pci.bdf == PciAddress::at(0, place.bus, place.device, place.function).bdf;
+    });
+    if (agent == agents->end()) continue;
+    found.device.uuid = agent->device.uuid;
+    found.alias = agent->by_place;
+    agents->erase(agent);
+  }
 }
 
 }  // namespace
+
+bool has_extension(const cl_icd_dispatch& cl, cl_device_id device, std::string_view name) {
+  const std::string all = fmt::format(" {} ", text_of(cl.clGetDeviceInfo, device, CL_DEVICE_EXTENSIONS));
+  return all.find(fmt::format(" {} ", name)) != std::string::npos;
+}
 
 std::vector<OpenClDevice> opencl_census(const cl_icd_dispatch& cl) {
   std::vector<OpenClDevice> found;
@@ -46,19 +78,22 @@ std::vector<OpenClDevice> opencl_census(const cl_icd_dispatch& cl) {
       });
     };
     const auto devices = [&](auto... rest) { return cl.clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, rest...); };
+    const size_t first = found.size();
     for (cl_device_id handle : list<cl_device_id>(devices)) {
       const std::string name = text_of(cl.clGetDeviceInfo, handle, CL_DEVICE_NAME);
       const auto type = value_of<cl_device_type>(cl, handle, CL_DEVICE_TYPE);
-      Device device{.uuid = value_of<Uuid>(cl, handle, CL_DEVICE_UUID_KHR),
-                    .total = {value_of<cl_ulong>(cl, handle, CL_DEVICE_GLOBAL_MEM_SIZE)},
-                    .apis = kOpenCl,
-                    .cpu = (type & (CL_DEVICE_TYPE_CPU | CL_DEVICE_TYPE_GPU)) == CL_DEVICE_TYPE_CPU ? 1U : 0U};
+      Device device{
+          .uuid = value_of<Uuid>(cl, handle, CL_DEVICE_UUID_KHR),
+          .total = {value_of<cl_ulong>(cl, handle, CL_DEVICE_GLOBAL_MEM_SIZE)},
+          .apis = kOpenCl,
+          .cpu = static_cast<uint16_t>((type & (CL_DEVICE_TYPE_CPU | CL_DEVICE_TYPE_GPU)) == CL_DEVICE_TYPE_CPU)};
       device.set_name(name);
       for (int twin = 0; device.uuid.zero() || taken(device.uuid); ++twin) {
         device.uuid = Uuid::from_description(fmt::format("{}\n{}\n{}", twin, platform_name, name));
       }
       found.push_back({platform, handle, device});
     }
+    match_hsa_agents(cl, std::span(found).subspan(first));
   }
   return found;
 }

@@ -5,8 +5,22 @@
 
 namespace gpuslice::devices {
 
+const Library& opencl_loader() {
+  static const Library loader("libOpenCL.so.1");
+  return loader;
+}
+
+const cl_icd_dispatch& opencl_queries() {
+  if (!opencl_loader()) throw Error("cannot load an OpenCL loader, libOpenCL.so.1");
+  static const cl_icd_dispatch cl{.clGetPlatformIDs = GPUSLICE_FIND(opencl_loader(), clGetPlatformIDs),
+                                  .clGetPlatformInfo = GPUSLICE_FIND(opencl_loader(), clGetPlatformInfo),
+                                  .clGetDeviceIDs = GPUSLICE_FIND(opencl_loader(), clGetDeviceIDs),
+                                  .clGetDeviceInfo = GPUSLICE_FIND(opencl_loader(), clGetDeviceInfo)};
+  return cl;
+}
+
 void add_opencl_devices(Inventory& inventory) {
-  const Library loader("libOpenCL.so.1");
+  const Library& loader = opencl_loader();
   if (!loader) return;
   // The CUDA toolkit's loader often hides the distribution's, which does support layers.
   if (!supports_layers(loader.path().c_str())) {
@@ -15,12 +29,7 @@ void add_opencl_devices(Inventory& inventory) {
       if (inventory.opencl_loader.empty() && supports_layers(path)) inventory.opencl_loader = path;
     }
   }
-  cl_icd_dispatch cl{};
-  cl.clGetPlatformIDs = GPUSLICE_FIND(loader, clGetPlatformIDs);
-  cl.clGetPlatformInfo = GPUSLICE_FIND(loader, clGetPlatformInfo);
-  cl.clGetDeviceIDs = GPUSLICE_FIND(loader, clGetDeviceIDs);
-  cl.clGetDeviceInfo = GPUSLICE_FIND(loader, clGetDeviceInfo);
-  for (const OpenClDevice& found : opencl_census(cl)) inventory.add(found.device, {});
+  for (const OpenClDevice& found : opencl_census(opencl_queries())) inventory.add(found.device, {});
 }
 
 }  // namespace gpuslice::devices

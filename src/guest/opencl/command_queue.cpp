@@ -28,7 +28,7 @@ CommandQueue* CommandQueue::find(cl_command_queue handle) {
   cl_device_id device = nullptr;
   next.clGetCommandQueueInfo(handle, CL_QUEUE_DEVICE, sizeof(cl_device_id), &device, nullptr);
   const auto index = slice_device(device);
-  if (!index) return nullptr;
+  if (!index || runs_on_hsa(*index)) return nullptr;
 
   Queues& queues = PerProcess<Queues>::get();
   const std::scoped_lock lock(queues.mutex);

@@ -21,7 +21,7 @@ struct View {
     const auto ours = slice().devices();
     const bool on_cpu = std::any_of(ours.begin(), ours.end(), [](const Device& device) { return device.cpu != 0; });
     for (const devices::OpenClDevice& found : devices::opencl_census(next)) {
-      const auto in_slice = slice().find(found.device.uuid);
+      const auto in_slice = slice().find(found.device.uuid, found.alias);
       known.push_back({found.platform, found.handle, in_slice, in_slice || (found.device.cpu != 0 && !on_cpu)});
     }
   }
@@ -92,6 +92,8 @@ bool has_slice_device(cl_platform_id platform) {
 
 bool counted_by_gate(size_t device) { return (slice().devices()[device].apis & kCuda) != 0; }
 
+bool runs_on_hsa(size_t device) { return is_masked(slice().devices()[device]); }
+
 cl_int get_device_ids(cl_api_clGetDeviceIDs /*real*/, cl_platform_id platform, cl_device_type type, cl_uint room,
                       cl_device_id* devices, cl_uint* count) noexcept {
   if (devices != nullptr ? room == 0 : count == nullptr) return CL_INVALID_VALUE;
@@ -126,7 +128,7 @@ cl_context create_context(cl_api_clCreateContext real, const cl_context_properti
     for (cl_device_id device : std::span(devices, devices != nullptr ? count : 0)) {
       if (hidden(device)) return CL_INVALID_DEVICE;
       const auto index = slice_device(device);
-      if (index && slice().pacer(*index) == nullptr) return CL_OUT_OF_RESOURCES;
+      if (index && !runs_on_hsa(*index) && slice().pacer(*index) == nullptr) return CL_OUT_OF_RESOURCES;
     }
     return CL_SUCCESS;
   });

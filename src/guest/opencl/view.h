@@ -22,6 +22,8 @@ std::optional<size_t> slice_device(cl_device_id device);
 bool has_slice_device(cl_platform_id platform);
 /// NVIDIA's memory is counted where it leaves the process, so the layer must not count it again.
 bool counted_by_gate(size_t device);
+/// The HSA guest charges its memory and caps its queues, so the layer does neither.
+bool runs_on_hsa(size_t device);
 
 cl_int get_device_ids(cl_api_clGetDeviceIDs real, cl_platform_id platform, cl_device_type type, cl_uint room,
                       cl_device_id* devices, cl_uint* count) noexcept;

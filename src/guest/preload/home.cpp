@@ -86,6 +86,12 @@ void restore_environment() noexcept {
   });
 }
 
+void prepare_for_hsa() noexcept {
+  if (home() == nullptr) return;
+  restore_environment();
+  setenv("HSA_TOOLS_ROCPROFILER_V1_TOOLS", "1", 1);
+}
+
 }  // namespace gpuslice::guest
 
 const char* gpuslice_slice_dir() noexcept {

@@ -20,5 +20,7 @@ const Home* home() noexcept;
 
 /// Puts the guests' variables back into this process's own environment, if they are missing.
 void restore_environment() noexcept;
+/// The same, and keeps a profiler from displacing our tool.
+void prepare_for_hsa() noexcept;
 
 }  // namespace gpuslice::guest

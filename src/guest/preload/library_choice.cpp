@@ -42,6 +42,7 @@ const char* choose_library(const char* file, const void* caller) noexcept {
   if (name.starts_with("libcuda.so")) return if_present(slice->cuda_path, file);
   if (name.starts_with("libnvidia-ml.so")) return if_present(slice->nvml_path, file);
   if (name.starts_with("libOpenCL.so")) return if_present(slice->loader_path, file);
+  if (name.starts_with("libhsa-runtime64")) prepare_for_hsa();
 
   Dl_info from{};
   if (dladdr(caller, &from) == 0 || !base_name(from.dli_fname).starts_with("libOpenCL")) return file;

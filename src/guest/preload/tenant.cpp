@@ -117,6 +117,16 @@ class Tenant final : public Slice {
     });
   }
 
+  [[nodiscard]] Fraction cap(size_t device) const noexcept override {
+    Fraction tightest;
+    for (const Level& level : levels_) tightest = std::min(tightest, level.cap(device));
+    return tightest;
+  }
+
+  [[nodiscard]] uint32_t first_pair(size_t device) const noexcept override {
+    return outermost().first_pairs[levels_.back().index[device]].get();
+  }
+
   [[nodiscard]] bool needs_pacing() const noexcept override {
     return std::any_of(levels_.begin(), levels_.end(), [](const Level& level) {
       const Record& record = level.record();

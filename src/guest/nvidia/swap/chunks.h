@@ -84,7 +84,11 @@ class Chunks {
 };
 
 inline CUmemAccessDesc full_access(CUdevice device) {
-  return {{CU_MEM_LOCATION_TYPE_DEVICE, device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  CUmemAccessDesc access{};
+  access.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  access.location.id = device;
+  access.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+  return access;
 }
 
 }  // namespace gpuslice::guest::nvidia

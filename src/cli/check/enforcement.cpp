@@ -1,0 +1,126 @@
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+
+#include "cli/check/findings.h"
+#include "cli/check/probe.h"
+#include "core/reservations.h"
+#include "core/text.h"
+
+namespace gpuslice::cli {
+namespace {
+
+constexpr Fraction kCap{250'000};
+/// The share may be this many times the cap.
+constexpr double kSlack = 1.25;
+
+/// Throws what went wrong, in the probe's or the slice's own words.
+ProbeReport run_probe(const Device& device, Api api, std::initializer_list<std::string> flags) {
+  const std::string self = std::filesystem::read_symlink("/proc/self/exe");
+  std::vector<std::string> words{self, "run", "--device", device.id()};
+  words.insert(words.end(), flags);
+  words.insert(words.end(), {"--", self, "check", "--inside", std::string(to_string(api))});
+  std::vector<char*> arguments(words.size() + 1);
+  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
+
+  const File answer(memfd_create("answer", MFD_CLOEXEC));
+  const File errors(memfd_create("errors", MFD_CLOEXEC));
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, answer.fd(), STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, errors.fd(), STDERR_FILENO);
+  pid_t child = 0;
+  int status = 0;
+  (void)signal(SIGCHLD, SIG_DFL);  // if it is ignored, there is no status to wait for
+  errno = posix_spawn(&child, self.c_str(), &actions, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (errno != 0 || waitpid(child, &status, 0) < 0) throw system_error("run", self);
+
+  ProbeReport report;
+  if (status == 0 && answer.read(writable_bytes_of(report)) == sizeof report) return report;
+  std::array<char, 1024> said{};
+  std::string text(trim({said.data(), errors.read(writable_bytes_of(said))}));
+  std::ranges::replace(text, '\n', ' ');
+  if (WIFSIGNALED(status)) throw Error("the probe {}. {}", WTERMSIG(status) == SIGALRM ? "hung" : "crashed", text);
+  throw Error("{}", text);
+}
+
+std::string advice(Api api) {
+  const std::string_view remedy =
+      api == kOpenCl ? "use an OpenCL loader that passes every call through its layers, such as ocl-icd 2.3 or later"
+      : api == kHsa
+          ? "take other tools out of HSA_TOOLS_LIB, or upgrade gpuslice"
+          : "take other libraries that intercept CUDA out of LD_PRELOAD and /etc/ld.so.preload, or upgrade gpuslice";
+  return fmt::format("do not rely on slices here; {}", remedy);
+}
+
+Finding judge(std::string_view check, bool holds, const std::string& seen, Api api) {
+  return holds ? Finding{check, Verdict::kPass, seen}
+               : Finding{check, Verdict::kFail, fmt::format("{}: {}", seen, advice(api))};
+}
+
+Findings judge_memory(const ProbeReport& inside, const measure::Sighting& outside, Bytes limit, Api api) {
+  const bool same = inside.found && inside.stated == outside.stated;
+  Findings findings{
+      judge("uuid_in_slice", same, same ? "the same" : "no device in the slice has its UUID", api),
+      judge("others_hidden", inside.others == 0, fmt::format("{} other devices show", inside.others), api)};
+  if (!inside.found) return findings;
+  findings.push_back(judge("size", inside.total == limit,
+                           fmt::format("shows {} under a limit of {}", to_string(inside.total), to_string(limit)),
+                           api));
+  if (inside.allocated.count == 0) {
+    findings.push_back(
+        {"limit", Verdict::kFail, "nothing could be allocated; if the device is full, make room and try again"});
+  } else {
+    findings.push_back(judge("limit", inside.refused,
+                             fmt::format("{} after {} of {}", inside.refused ? "refused" : "not refused",
+                                         to_string(inside.allocated), to_string(limit)),
+                             api));
+  }
+  return findings;
+}
+
+Finding judge_cap(const Device& device, const ProbeReport& uncapped, const ProbeReport& capped, Fraction cap, Api api) {
+  if (!capped.found) return judge("cap", false, "the device is not in the capped slice", api);
+  const bool masked = is_masked(device);
+  const double share = masked ? capped.units.value() : ratio(std::min(uncapped.shortest, capped.shortest), capped.mean);
+  return judge("cap", share <= cap.value() * (masked ? 1 : kSlack),
+               fmt::format("{:.1f}% of its {} under a cap of {}", share * 100, masked ? "compute units" : "time",
+                           to_string(cap)),
+               api);
+}
+
+}  // namespace
+
+Findings check_enforcement(const Site& site, const Device& device, Api api, const measure::Sighting& outside) {
+  // An NVIDIA context alone takes hundreds of MiB.
+  const Bytes wanted{((device.apis & kCuda) != 0 ? 2048 : 128) * kMiB};
+  const Bytes room =
+      site.slice() ? device.total : Reservations(site.registry().list(), device.uuid).most(device.total, false);
+  const Bytes limit = room >= wanted && device.total > wanted ? wanted : Bytes{wanted.count / 2};
+  if (room < limit) {
+    return {{"slice", Verdict::kSkipped,
+             fmt::format("the probe needs {}, and {} is unreserved", to_string(limit), to_string(room))}};
+  }
+  const Fraction cap = site.slice() ? std::min(kCap, site.slice()->cap()) : kCap;
+  const std::string memory = fmt::format("--memory={}B", limit.count);
+  Findings findings;
+  try {
+    const ProbeReport uncapped = run_probe(device, api, {memory});
+    findings = judge_memory(uncapped, outside, limit, api);
+    if (uncapped.found)
+      findings.push_back(
+          judge_cap(device, uncapped, run_probe(device, api, {memory, "--compute", to_string(cap)}), cap, api));
+  } catch (const Error& error) {
+    findings.push_back({"slice", Verdict::kFail,
+                        fmt::format("{}; mend that, as programs in a slice will fail the same way", error.what())});
+  }
+  return findings;
+}
+
+}  // namespace gpuslice::cli

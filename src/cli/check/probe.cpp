@@ -1,0 +1,83 @@
+#include "cli/check/probe.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "cli/commands.h"
+#include "cli/site.h"
+
+namespace gpuslice::cli {
+namespace {
+
+using measure::Place;
+using measure::Route;
+
+constexpr unsigned kPatienceSeconds = 60;
+constexpr size_t kPieces = 16;
+
+/// Stops one piece past the limit.
+void fill(Route& route, Place place, Bytes limit, ProbeReport& report) {
+  const size_t piece = limit.count / kPieces;
+  std::vector<std::unique_ptr<measure::Buffer>> buffers;
+  try {
+    while (report.allocated <= limit) {
+      buffers.push_back(route.allocate(place, place, piece));
+      buffers.back()->put(0, bytes_of(piece));  // some drivers allocate only now
+      report.allocated += {piece};
+    }
+  } catch (const measure::OutOfMemory&) {
+    report.refused = true;
+  }
+}
+
+void time_kernels(Route& route, Place place, bool capped, ProbeReport& report) {
+  const auto buffer = route.allocate(place, place, sizeof(measure::Word));
+  const std::array<measure::Job, 1> job{{{measure::Job::kSpin, place, nullptr, buffer.get()}}};
+  route.run(job, 1);
+  report.shortest = kForever;
+  // Under a cap, a first round spends what the slice had saved up.
+  for (const Duration length : capped ? std::vector<Duration>{300ms, 1s} : std::vector<Duration>{200ms}) {
+    const Time began = Clock::now();
+    int count = 0;
+    for (Time last = began; last < began + length; ++count) {
+      route.run(job, 1);
+      const Time before = std::exchange(last, Clock::now());
+      report.shortest = std::min(report.shortest, last - before);
+    }
+    report.mean = (Clock::now() - began) / std::max(count, 1);
+  }
+}
+
+}  // namespace
+
+void probe(const std::string& api) {
+  alarm(kPatienceSeconds);
+  const File answer(dup(STDOUT_FILENO));
+  dup2(STDERR_FILENO, STDOUT_FILENO);  // some drivers chatter
+  const Site site;
+  if (!site.slice()) throw Error("the slice's libraries were not loaded into its command");
+  const Device& device = site.slice()->record.devices().front().device;
+  const std::unique_ptr<Route> route = measure::open_route(parse_api(api));
+
+  ProbeReport report;
+  Place place = 0;
+  for (const measure::Sighting& seen : route->devices()) {
+    if (seen.is(device) && !std::exchange(report.found, true)) {
+      place = static_cast<Place>(&seen - route->devices().data());
+      report.stated = seen.stated;
+      report.total = seen.device.total;
+    } else if (seen.device.cpu == 0 || device.cpu != 0) {
+      ++report.others;
+    }
+  }
+  if (report.found) {
+    const bool capped = !site.slice()->record.cap.get().whole();
+    if (!is_masked(device)) time_kernels(*route, place, capped, report);
+    if (is_masked(device) && capped) report.units = measure::hsa_queue_share(device);
+    if (!capped) fill(*route, place, site.slice()->limit(device.uuid).value_or(Bytes{}), report);
+  }
+  if (!answer.write(bytes_of(report))) throw system_error("write to", "standard output");
+}
+
+}  // namespace gpuslice::cli

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "cli/commands.h"
+#include "cli/report.h"
+#include "cli/site.h"
+#include "measure/topology.h"
+
+namespace gpuslice::cli {
+
+/// `api` is the value of --api.
+measure::Topology open_topology(const Site& site, const Flag& api);
+
+Json agents_json(const measure::Topology& topology);
+/// The first row is the heading.
+std::vector<Row> agent_rows(const measure::Topology& topology);
+
+}  // namespace gpuslice::cli

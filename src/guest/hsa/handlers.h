@@ -1,0 +1,48 @@
+// The handlers of calls.def, which have the signatures of the calls that they replace.
+#pragma once
+
+#include "devices/hsa/hsa_api.h"
+
+namespace gpuslice::guest::hsa {
+
+/// hsa_amd_vmem_alloc_handle_t, which holds only this.
+using Handle = uint64_t;
+
+// view.cpp
+decltype(hsa_system_get_info) system_get_info;
+decltype(hsa_iterate_agents) iterate_agents;
+decltype(hsa_agent_get_info) agent_get_info;
+decltype(hsa_region_get_info) region_get_info;
+decltype(hsa_amd_memory_pool_get_info) memory_pool_get_info;
+
+// memory.cpp
+decltype(hsa_memory_allocate) memory_allocate;
+decltype(hsa_memory_free) memory_free;
+decltype(hsa_amd_memory_pool_allocate) memory_pool_allocate;
+decltype(hsa_amd_memory_pool_free) memory_pool_free;
+hsa_status_t vmem_handle_create(hsa_amd_memory_pool_t pool, size_t size, int type, uint64_t flags, Handle* handle);
+hsa_status_t vmem_handle_release(Handle handle);
+hsa_status_t vmem_map(void* address, size_t size, size_t offset, Handle handle, uint64_t flags);
+hsa_status_t vmem_unmap(void* address, size_t size);
+hsa_status_t vmem_retain_alloc_handle(Handle* handle, void* address);
+/// Shutting the runtime down frees all that it handed out.
+void forget_memory();
+
+// queues.cpp
+decltype(hsa_queue_create) queue_create;
+decltype(hsa_queue_destroy) queue_destroy;
+decltype(hsa_amd_queue_cu_set_mask) queue_cu_set_mask;
+void forget_queues();
+
+/// The calls beneath ours. Set whenever the runtime starts.
+namespace next {
+#define CORE(name) inline constinit decltype(hsa::name)* name = nullptr;
+#define AMD CORE
+#define LATER(name, index) CORE(name)
+#include "guest/hsa/calls.def"
+#undef CORE
+#undef AMD
+#undef LATER
+}  // namespace next
+
+}  // namespace gpuslice::guest::hsa

@@ -1,0 +1,55 @@
+// The HSA runtime's tool: writes calls.def into the runtime's tables.
+#include "guest/hsa/handlers.h"
+#include "guest/hsa/view.h"
+
+namespace gpuslice::guest::hsa {
+namespace {
+
+/// A table's major version changes when its entries move.
+constexpr uint32_t kNewestTable = 2;
+
+template <class Function>
+void replace(Function*& entry, Function* handler, Function*& beneath) {
+  beneath = std::exchange(entry, handler);
+}
+
+/// A table gives its size as its minor version.
+template <class Function>
+void replace_later(AmdExtTable& table, size_t index, Function* handler, Function*& beneath) {
+  const size_t offset = sizeof(ApiTableVersion) + index * sizeof(void*);
+  if (table.version.major_id >= 2 && offset < table.version.minor_id)
+    replace(*reinterpret_cast<Function**>(reinterpret_cast<char*>(&table) + offset), handler, beneath);
+}
+
+bool start(CoreApiTable& core, AmdExtTable& amd) {
+  if (std::max(core.version.major_id, amd.version.major_id) > kNewestTable)
+    throw Error("this HSA runtime is newer than gpuslice, so the slice's limits cannot be enforced; upgrade gpuslice");
+  // No GPU shows unless the rest succeeds.
+  const auto iterate = std::exchange(core.hsa_iterate_agents_fn, [](auto, auto) { return HSA_STATUS_ERROR; });
+  take_census({core.hsa_status_string_fn, iterate, core.hsa_agent_get_info_fn,
+               amd.hsa_amd_agent_iterate_memory_pools_fn, amd.hsa_amd_memory_pool_get_info_fn});
+  core.hsa_iterate_agents_fn = iterate;
+#define CORE(name) replace(core.hsa_##name##_fn, name, next::name);
+#define AMD(name) replace(amd.hsa_amd_##name##_fn, name, next::name);
+#define LATER(name, index) replace_later(amd, index, name, next::name);
+#include "guest/hsa/calls.def"
+  return slice().hsa_guarded = true;
+}
+
+}  // namespace
+}  // namespace gpuslice::guest::hsa
+
+GPUSLICE_EXPORT bool OnLoad(HsaApiTable* table, uint64_t /*version*/, uint64_t /*failures*/,
+                            const char* const* /*failed*/) {
+  using namespace gpuslice::guest;
+  return guarded(false, [&] { return hsa::start(*table->core_, *table->amd_ext_); });
+}
+
+GPUSLICE_EXPORT void OnUnload() {
+  using namespace gpuslice::guest;
+  guarded(false, [] {
+    hsa::forget_queues();
+    hsa::forget_memory();
+    return hsa::slice().hsa_guarded = false;
+  });
+}

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <functional>
+
+#include "measure/test.h"
+
+namespace gpuslice::measure {
+
+/// Called before each point, with how many are done and how many there are.
+using Progress = std::function<void(const Test& test, size_t done, size_t all)>;
+
+/// The tests must have been validated. Wrong data does not stop them.
+std::vector<Result> run_tests(Topology& topology, const std::vector<Test>& tests, const Method& method,
+                              const Progress& progress);
+
+}  // namespace gpuslice::measure

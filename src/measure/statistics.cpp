@@ -1,0 +1,33 @@
+#include "measure/statistics.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "core/error.h"
+
+namespace gpuslice::measure {
+
+Summary summarize(std::vector<double> samples) {
+  if (samples.empty()) throw Error("there are no samples to summarize");
+  std::ranges::sort(samples);
+  const auto count = static_cast<double>(samples.size());
+  const double median = std::midpoint(samples[(samples.size() - 1) / 2], samples[samples.size() / 2]);
+  // From the median, so that equal samples leave no rounding error.
+  double mean = median;
+  for (const double sample : samples) mean += (sample - median) / count;
+  double variance = 0;
+  for (const double sample : samples) variance += (sample - mean) * (sample - mean) / count;
+  return {median, mean, std::sqrt(variance), samples.front(), samples.back()};
+}
+
+size_t concurrent_queues(std::span<const double> times) {
+  constexpr double kSlack = 1.1;
+  size_t most = 1;
+  for (size_t i = 0, queues = 1; i < times.size(); ++i, queues *= 2) {
+    if (times[i] * static_cast<double>(queues) <= times.front() * kSlack) most = queues;
+  }
+  return most;
+}
+
+}  // namespace gpuslice::measure

@@ -1,0 +1,98 @@
+// All memory is the host's, and takes no room until it is touched.
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "machine.h"
+
+using namespace test_hsakmt;
+
+namespace {
+
+struct Block {
+  HsaPointerInfo info;
+  std::vector<uint32_t> mapped_on;
+};
+
+std::mutex mutex;
+
+std::map<uint64_t, Block>& blocks() {
+  static auto* const all = new std::map<uint64_t, Block>;
+  return *all;
+}
+
+Block* containing(const void* pointer) {
+  const auto address = reinterpret_cast<uint64_t>(pointer);
+  auto found = blocks().upper_bound(address);
+  if (found == blocks().begin()) return nullptr;
+  --found;
+  return address < found->first + found->second.info.SizeInBytes ? &found->second : nullptr;
+}
+
+uint64_t free_on(uint32_t node) {
+  uint64_t free = kNodes.at(node).memory;
+  for (const auto& [address, block] : blocks()) {
+    if (block.info.Node == node && block.info.MemFlags.ui32.Scratch == 0) free -= block.info.SizeInBytes;
+  }
+  return free;
+}
+
+}  // namespace
+
+/// TEST_HSAKMT_FULL stands for GPUs that other programs have filled.
+API hsaKmtAllocMemory(HSAuint32 PreferredNode, HSAuint64 SizeInBytes, HsaMemFlags MemFlags, void** MemoryAddress) {
+  const std::scoped_lock lock(mutex);
+  const bool full = PreferredNode != 0 && getenv("TEST_HSAKMT_FULL") != nullptr;
+  if (MemFlags.ui32.Scratch == 0 && (full || SizeInBytes > free_on(PreferredNode))) return HSAKMT_STATUS_NO_MEMORY;
+  *MemoryAddress =
+      mmap(nullptr, SizeInBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  const auto address = reinterpret_cast<uint64_t>(*MemoryAddress);
+  blocks()[address] = {{HSA_POINTER_ALLOCATED, PreferredNode, MemFlags, *MemoryAddress, address, SizeInBytes}};
+  return HSAKMT_STATUS_SUCCESS;
+}
+
+API hsaKmtFreeMemory(void* MemoryAddress, HSAuint64 /*SizeInBytes*/) {
+  const std::scoped_lock lock(mutex);
+  const auto block = blocks().extract(reinterpret_cast<uint64_t>(MemoryAddress));
+  if (block.empty()) return HSAKMT_STATUS_INVALID_PARAMETER;
+  munmap(MemoryAddress, block.mapped().info.SizeInBytes);
+  return HSAKMT_STATUS_SUCCESS;
+}
+
+API hsaKmtAvailableMemory(HSAuint32 node, HSAuint64* free) {
+  const std::scoped_lock lock(mutex);
+  *free = free_on(node);
+  return HSAKMT_STATUS_SUCCESS;
+}
+
+API hsaKmtMapMemoryToGPU(void* MemoryAddress, HSAuint64 /*MemorySizeInBytes*/, HSAuint64* AlternateVAGPU) {
+  if (AlternateVAGPU != nullptr) *AlternateVAGPU = reinterpret_cast<uint64_t>(MemoryAddress);
+  return HSAKMT_STATUS_SUCCESS;
+}
+
+API hsaKmtMapMemoryToGPUNodes(void* MemoryAddress, HSAuint64 MemorySizeInBytes, HSAuint64* AlternateVAGPU,
+                              HsaMemMapFlags /*MemMapFlags*/, HSAuint64 NumberOfNodes, HSAuint32* NodeArray) {
+  const std::scoped_lock lock(mutex);
+  if (Block* block = containing(MemoryAddress)) block->mapped_on.assign(NodeArray, NodeArray + NumberOfNodes);
+  return hsaKmtMapMemoryToGPU(MemoryAddress, MemorySizeInBytes, AlternateVAGPU);
+}
+
+API hsaKmtQueryPointerInfo(const void* Pointer, HsaPointerInfo* PointerInfo) {
+  const std::scoped_lock lock(mutex);
+  const Block* block = containing(Pointer);
+  *PointerInfo = {};
+  if (block == nullptr) return HSAKMT_STATUS_ERROR;
+  *PointerInfo = block->info;
+  PointerInfo->NMappedNodes = static_cast<uint32_t>(block->mapped_on.size());
+  PointerInfo->MappedNodes = block->mapped_on.data();
+  return HSAKMT_STATUS_SUCCESS;
+}
+
+API hsaKmtExportDMABufHandle(void* /*address*/, HSAuint64 /*size*/, int* fd, HSAuint64* offset) {
+  *fd = -1;
+  *offset = 0;
+  return HSAKMT_STATUS_SUCCESS;
+}

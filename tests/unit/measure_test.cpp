@@ -1,0 +1,66 @@
+#include <gtest/gtest.h>
+#include <rapidcheck/gtest.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "measure/pattern.h"
+#include "measure/statistics.h"
+
+namespace gpuslice::measure {
+namespace {
+
+TEST(Statistics, KnownValues) {
+  EXPECT_EQ(summarize({9, 1, 5}).median, 5);
+  EXPECT_EQ(summarize({9, 1, 5, 2}).median, 3.5);
+  EXPECT_EQ(summarize({0.5, 0.5, 0.5}).deviation, 0);
+  EXPECT_EQ(summarize({0.1, 0.1, 0.1}).deviation, 0);
+  EXPECT_DOUBLE_EQ(summarize({2, 4, 4, 4, 5, 5, 7, 9}).deviation, 2);
+  EXPECT_DOUBLE_EQ(summarize({2, 4, 4, 4, 5, 5, 7, 9}).mean, 5);
+  EXPECT_THROW(summarize({}), Error);
+}
+
+TEST(Statistics, ConcurrentQueues) {
+  EXPECT_EQ(concurrent_queues(std::array{8.0, 8.0, 8.0, 8.0}), 1);
+  EXPECT_EQ(concurrent_queues(std::array{8.0, 4.0, 2.0, 1.0}), 8);
+  EXPECT_EQ(concurrent_queues(std::array{8.0, 3.0, 1.5, 0.7}), 8);
+  EXPECT_EQ(concurrent_queues(std::array{8.0, 5.0, 2.19, 1.11}), 4);
+}
+
+RC_GTEST_PROP(Pattern, FindsTheOneByteThatChanged, ()) {
+  const auto size = *rc::gen::inRange<size_t>(1, 5000);
+  const auto place = *rc::gen::inRange<size_t>(0, size);
+  const Pattern pattern(*rc::gen::arbitrary<bool>() ? std::optional(Word{1, 2, 3, 4}) : std::nullopt);
+  const auto buffer = host_route()->allocate(kHost, kHost, size);
+  pattern.fill(*buffer, size);
+  RC_ASSERT(!pattern.first_difference(*buffer, size));
+  RC_ASSERT(pattern.opposite().first_difference(*buffer, size).value_or(1) == 0U);
+  std::array<std::byte, 1> byte{};
+  buffer->get(place, byte);
+  byte[0] ^= std::byte{0x10};
+  buffer->put(place, byte);
+  RC_ASSERT(pattern.first_difference(*buffer, size).value_or(size) == place);
+}
+
+TEST(Pci, ReadsTheKernelsTopology) {
+  const std::string root = fmt::format("{}/gpuslice-pci-{}", testing::TempDir(), getpid());
+  const auto write = [&](const std::string& name, std::string_view text) {
+    const std::filesystem::path path = root + name;
+    std::filesystem::create_directories(path.parent_path());
+    std::ofstream(path) << text;
+  };
+  write("/sys/devices/system/node/node0/distance", "10 32\n");
+  write("/sys/devices/system/node/node8/distance", "32 10\n");
+  write("/sys/class/kfd/kfd/topology/nodes/0/properties", "simd_count 0\nlocation_id 0\ndomain 0\n");
+  write("/sys/class/kfd/kfd/topology/nodes/1/properties",
+        "simd_count 4\nlocation_id 16640\ndomain 0\ndrm_render_minor 129\n");
+  EXPECT_EQ(devices::numa_distance(0, 8, root), 32);
+  EXPECT_EQ(devices::numa_distance(8, 8, root), 10);
+  EXPECT_EQ(devices::numa_distance(3, 0, root), std::nullopt);
+  EXPECT_EQ(devices::render_minor(devices::PciAddress::at(0, 0x41, 0), root), 129);
+  EXPECT_EQ(devices::render_minor({}, root), std::nullopt);
+  std::filesystem::remove_all(root);
+}
+
+}  // namespace
+}  // namespace gpuslice::measure
