@@ -9,6 +9,7 @@ from collections.abc import Callable
 import cost_checks as cost
 import sharing_checks as sharing
 import swap_checks as swap
+from link_checks import bandwidth
 from rig import Rig
 from torch_checks import pytorch
 from workers import Json
@@ -18,7 +19,7 @@ CHECKS: dict[str, Callable[[Rig], Json]] = {
     for check in (
         *(cost.memory, cost.calls, cost.estimate, cost.cpu, sharing.cap, sharing.weights, sharing.lengths),
         *(sharing.crowd, sharing.packing, sharing.latency, sharing.takeover, sharing.timeline, pytorch),
-        *(swap.oversubscribed, swap.wake, swap.swap_cost),
+        *(swap.oversubscribed, swap.wake, swap.swap_cost, bandwidth),
     )
 }
 
@@ -35,7 +36,7 @@ def main() -> None:
         parser.error(f"no check is called {name}")
 
     rig = Rig(args.gpuslice, args.probe, args.seconds, compare=not args.quick)
-    if set(args.checks or CHECKS) - {"memory", "calls", "pytorch", "oversubscribed", "wake", "swap_cost"}:
+    if set(args.checks or CHECKS) - {"memory", "calls", "pytorch", "oversubscribed", "wake", "swap_cost", "bandwidth"}:
         rig.alone("short")  # now, while nothing else runs
     failed = False
     for name in args.checks or CHECKS:

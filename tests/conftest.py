@@ -110,8 +110,9 @@ def hsa(machine, request):
 
 @pytest.fixture
 def faulty(opencl):
-    """Two PoCL devices with cl_khr_device_uuid, and the fault of tests/clients/faulty_layer.cpp that TEST_FAULT names."""
-    opencl.environment |= {"POCL_DEVICES": "pthread basic", "OPENCL_LAYERS": str(opencl.build / "tests/libfaulty.so")}
+    """Two devices of tests/clients/faulty_driver.cpp."""
+    (opencl.home / "vendors/pocl.icd").write_text(f"{opencl.build}/tests/libfaulty.so\n")
+    opencl.environment["POCL_DEVICES"] = "pthread basic"
     return opencl
 
 

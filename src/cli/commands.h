@@ -95,6 +95,7 @@ void suspend(const std::string& name);
 void resume(const std::string& name);
 void list_devices(const DevicesOptions& options);
 void ps(const PsOptions& options);
+void list_agents(const TopologyOptions& options);
 void show_topology(const TopologyOptions& options);
 int bench(const BenchOptions& options);
 int check(const CheckOptions& options);

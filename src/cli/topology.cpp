@@ -92,6 +92,11 @@ std::vector<Row> agent_rows(const measure::Topology& topology) {
   return rows;
 }
 
+void list_agents(const TopologyOptions& options) {
+  const measure::Topology topology = open_topology(Site(), options.api);
+  options.json ? print_json({{"agents", agents_json(topology)}}) : print_table(agent_rows(topology));
+}
+
 void show_topology(const TopologyOptions& options) {
   measure::Topology topology = open_topology(Site(), options.api);
   options.json ? print_as_json(topology) : print_as_text(topology);

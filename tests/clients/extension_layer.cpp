@@ -1,10 +1,13 @@
 // An OpenCL layer that gives PoCL some vendors' allocating extensions, built from the core calls.
+#include <CL/cl_layer.h>
+
 #include <map>
 #include <string_view>
 
-#include "layer.h"
-
 namespace {
+
+cl_icd_dispatch next;
+cl_icd_dispatch dispatch;
 
 /// Like a vendor's own functions, these reach the driver without passing any layer.
 const cl_icd_dispatch& driver_of(void* object) { return **static_cast<cl_icd_dispatch**>(object); }
@@ -29,4 +32,20 @@ void* look_up(cl_platform_id platform, const char* name) {
 
 }  // namespace
 
-void install(cl_icd_dispatch& dispatch) { dispatch.clGetExtensionFunctionAddressForPlatform = look_up; }
+extern "C" __attribute__((visibility("default"))) cl_int clGetLayerInfo(cl_layer_info param_name, size_t,
+                                                                        void* param_value, size_t*) {
+  if (param_name != CL_LAYER_API_VERSION) return CL_INVALID_VALUE;
+  *static_cast<cl_layer_api_version*>(param_value) = CL_LAYER_API_VERSION_100;
+  return CL_SUCCESS;
+}
+
+extern "C" __attribute__((visibility("default"))) cl_int clInitLayer(cl_uint num_entries,
+                                                                     const cl_icd_dispatch* target_dispatch,
+                                                                     cl_uint* num_entries_ret,
+                                                                     const cl_icd_dispatch** layer_dispatch_ret) {
+  next = *target_dispatch;
+  dispatch.clGetExtensionFunctionAddressForPlatform = look_up;
+  *num_entries_ret = num_entries;
+  *layer_dispatch_ret = &dispatch;
+  return CL_SUCCESS;
+}

@@ -19,7 +19,9 @@ def must(status):
 
 def listed(function, *arguments):
     found = []
-    must(function(*arguments, CFUNCTYPE(c_int, c_uint64, c_void_p)(lambda it, _: found.append(c_uint64(it)) or 0), None))
+    must(
+        function(*arguments, CFUNCTYPE(c_int, c_uint64, c_void_p)(lambda it, _: found.append(c_uint64(it)) or 0), None)
+    )
     return found
 
 

@@ -124,7 +124,8 @@ def test_nothing_in_a_container_lifts_its_limit_on_nvidia(cluster, mode):
     assert int(after[0]) == size
     assert alone - 1024 - 256 < int(after[1]) <= alone - 1024
 
-    listing = """from ctypes import *; nvml = CDLL("libnvidia-ml.so.1"); nvml.nvmlInit_v2(); gpu, found = c_void_p(), (c_uint * 12)()
+    listing = """from ctypes import *; nvml = CDLL("libnvidia-ml.so.1"); nvml.nvmlInit_v2()
+gpu, found = c_void_p(), (c_uint * 12)()
 nvml.nvmlDeviceGetHandleByIndex_v2(0, byref(gpu)); count = c_uint(2)
 print(nvml.nvmlDeviceGetComputeRunningProcesses_v3(gpu, byref(count), found), count.value, found[0])"""
     assert cluster.execute("pod", "python3", "-c", listing).split() == ["0", "1", str(holder)]

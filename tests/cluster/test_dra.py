@@ -46,7 +46,8 @@ def test_bad_parameters_fail_their_own_claim_with_a_message(cluster):
 
 def test_pods_that_share_a_claim_share_a_slice_across_a_crash(cluster):
     cluster.install("dra", "pocl")
-    hold = "import cl, time; c = cl.context_on(cl.devices()[0]); cl.make(cl.cl.clCreateBuffer, c, cl.READ_WRITE, cl.c_size_t(2**26), None)"
+    hold = "import time; from cl import *; c = context_on(devices()[0])"
+    hold += "; make(cl.clCreateBuffer, c, READ_WRITE, c_size_t(2**26), None)"
     script = (
         f"""python3 -c '{hold}; open("/tmp/held", "w"); time.sleep(600)' & until [ -e /tmp/held ]; do sleep 0.1; done"""
     )

@@ -84,15 +84,18 @@ def test_kernels_reach_other_pools_and_cpu_devices_reach_each_other(opencl):
 def test_all_pairs_on_hsa_leave_out_those_without_access(hsa):
     results = bench(hsa, "-a -A -m 1 -v")
     one_way = {(a, b) for a in range(4) for b in range(4)} - {(0, 0), (1, 3), (3, 1), (2, 3), (3, 2)}
-    assert set(cases(results)) == {("copy", *pair) for pair in one_way} | {("both_ways", a, b) for a, b in one_way if a < b}
+    assert set(cases(results)) == {("copy", *pair) for pair in one_way} | {
+        ("both_ways", a, b) for a, b in one_way if a < b
+    }
     assert {(each["api"], each["timer"], each["verified"]) for each in results} == {("hsa", "device", True)}
 
 
 @stand_in
 def test_hsa_failures_are_in_the_runtimes_words(hsa):
     assert "HSA cannot compile one" in hsa.refused("bench", "-r", "1,1")
-    message = hsa.refused("bench", "-s", "0", "-d", "1", "-m", "8", variables={"TEST_HSAKMT_FULL": "1"})
-    assert "copy from pool 0 to pool 1: the HSA runtime failed to allocate a buffer: HSA_STATUS_ERROR_OUT_OF" in message
+    process = hsa.spawn([hsa.binary, "bench", "-s0", "-d1", "-m8"], variables={"TEST_HSAKMT_FULL": "1"})
+    process.finish(125)
+    assert "to pool 1: the HSA runtime failed to allocate a buffer: HSA_STATUS_ERROR_OUT_OF" in process.errors_text
 
 
 @stand_in

@@ -69,7 +69,7 @@ class TestOnStandIns:
         assert "0 B is unreserved" in having(lines, "skipped")["slice"]
 
     def test_without_the_extension_identity_is_skipped(self, reserved, faulty):
-        del faulty.environment["OPENCL_LAYERS"]
+        faulty.environment["OCL_ICD_VENDORS"] = "/etc/OpenCL/vendors/pocl.icd"
         assert "lacks cl_khr_device_uuid" in having(check(reserved("")), "skipped")["device_uuid"]
 
     def test_the_mask_of_an_invalid_luid_may_hold_anything(self, reserved):

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness import GPU_A, GPU_B, GIB, MIB
+from harness import GIB, GPU_A, GPU_B, MIB
 
 pytestmark = pytest.mark.test_driver_only
 

@@ -171,7 +171,10 @@ def test_a_queue_that_cannot_be_masked_is_refused_in_the_runtimes_words(hsa):
     [
         ("--weight 200", "--weight 200: Test Radeon A is an HSA device"),
         ("--priority high", "--priority high: Test Radeon A is an HSA device"),
-        ("--compute 1%", "--compute 1%: Test Radeon A is capped in pairs of its 60 compute units; ask for at least 3.4%"),
+        (
+            "--compute 1%",
+            "--compute 1%: Test Radeon A is capped in pairs of its 60 compute units; ask for at least 3.4%",
+        ),
     ],
 )
 def test_what_hsa_cannot_enforce_is_refused(hsa, flags, message):

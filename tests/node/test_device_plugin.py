@@ -73,7 +73,8 @@ def test_how_nvidias_runtime_is_told(kubelet, tmp_path):
     for name in ("nvidiactl", "nvidia0", "nvidia1"):
         (tmp_path / "dev" / name).touch()
     kubelet.plugin(
-        f"--device-list-strategy volume-mounts --device-id-strategy index --pass-device-specs --nvidia-driver-root {tmp_path}"
+        "--device-list-strategy volume-mounts --device-id-strategy index "
+        f"--pass-device-specs --nvidia-driver-root {tmp_path}"
     )
     allocation = kubelet.allocate(f"{GPU_B}-0")
     assert allocation.variables == {"NVIDIA_VISIBLE_DEVICES": "/var/run/nvidia-container-devices"}
@@ -220,3 +221,20 @@ def test_a_pod_and_a_command_on_the_host_take_turns(kubelet, cuda):
     host = cuda.start("--device 0 --weight 300", load)
     shares = [sum(map(float, process.finish().split())) / 3 for process in (pod, host)]
     assert shares[0] / sum(shares) == pytest.approx(0.25, abs=0.04)
+
+
+def test_hsa_pods_get_their_size_and_masks_of_their_own(kubelet, hsa):
+    kubelet.plugin("--device-split-count 4")
+    radeon = hsa.devices()[2]["uuid"]
+    program = "from hsa import *; [_, gpu] = agents(); new_queue(gpu); print(size(pools(gpu)[0]), last_mask())"
+    allocations = [kubelet.allocate(f"{radeon}-0"), kubelet.allocate(f"{radeon}-1", f"{radeon}-2")]
+    (small, first), (large, second) = (
+        map(int, kubelet.container(each, python(program)).finish().split()) for each in allocations
+    )
+    assert (small, large) == (4 * GIB, 8 * GIB)
+    assert (first.bit_count(), second.bit_count(), first & second) == (14, 30, 0)
+    assert dict(allocations[0].variables) == {}
+
+
+def test_a_split_that_hsa_cannot_cap_is_refused(kubelet, hsa):
+    assert "is capped in pairs of its 40 compute units" in kubelet.refused("device-plugin", "--device-split-count=25")

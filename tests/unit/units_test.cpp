@@ -58,9 +58,12 @@ std::vector<std::string> confined(std::vector<std::string> entries, const std::s
 }
 
 TEST(Environment, KeepsTheProgramsEntriesAndDropsOtherSlices) {
-  const std::vector<std::string> expected{
-      "LD_PRELOAD=a.so:b.so:/s/slice.2/lib/libgpuslice.so", "LD_LIBRARY_PATH=/s/slice.2/lib:/x::/y",
-      "OPENCL_LAYERS=/s/slice.2/lib/libgpuslice-opencl.so", "GPUSLICE_HOLD_FD=123456", "A=b"};
+  const std::vector<std::string> expected{"LD_PRELOAD=a.so:b.so:/s/slice.2/lib/libgpuslice.so",
+                                          "LD_LIBRARY_PATH=/s/slice.2/lib:/x::/y",
+                                          "OPENCL_LAYERS=/s/slice.2/lib/libgpuslice-opencl.so",
+                                          "HSA_TOOLS_LIB=/s/slice.2/lib/libgpuslice-hsa.so",
+                                          "GPUSLICE_HOLD_FD=123456",
+                                          "A=b"};
   EXPECT_EQ(confined({"A=b", "LD_PRELOAD=a.so /s/slice.1/lib/libgpuslice.so:b.so",
                       "LD_LIBRARY_PATH=/x::/s/slice.1/lib:/y", "GPUSLICE_HOLD_FD=3"},
                      "/s/slice.2/lib"),

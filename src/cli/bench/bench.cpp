@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstdio>
 #include <fstream>
-#include <nlohmann/json.hpp>
 
 #include "cli/bench/baseline.h"
 #include "cli/bench/request.h"
@@ -68,15 +67,15 @@ void write_page(const std::string& path, const std::string& text, std::ios::open
 }  // namespace
 
 int bench(const BenchOptions& options) {
-  if (options.topology) return show_topology({options.json, options.api}), 0;
+  if (options.topology || options.list) {
+    (options.topology ? show_topology : list_agents)({options.json, options.api});
+    return 0;
+  }
   measure::Method method = read_method(options);
   const auto tolerance = parse_flag("--tolerance", options.tolerance, parse_percent);
   const Site site;
   method.capped = site.slice() && is_capped(*site.slice());
   measure::Topology topology = open_topology(site, options.api);
-  if (options.list)
-    return options.json ? print_json({{"agents", agents_json(topology)}}) : print_table(agent_rows(topology)), 0;
-
   const std::vector<measure::Test> tests = plan_tests(options, topology);
   const auto baseline = parse_flag("--baseline", options.baseline,
                                    [&](const std::string& path) { return Baseline(path, tests, method.latency); });

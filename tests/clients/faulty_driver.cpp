@@ -1,5 +1,7 @@
-// An OpenCL layer that gives PoCL's devices an identity, and the fault that TEST_FAULT names.
+// An OpenCL driver that is PoCL with an identity for each device, and with the fault that TEST_FAULT names.
+#include <CL/cl_icd.h>
 #include <dlfcn.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <cstring>
@@ -8,13 +10,14 @@
 #include <vector>
 
 #include "devices/hsa/hsa_api.h"
-#include "layer.h"
 
 namespace {
 
 using Answer = std::vector<uint8_t>;
 
 constexpr cl_device_info kAmdTopology = 0x4037;
+
+cl_icd_dispatch next;
 
 bool fault(std::string_view name) {
   const char* value = getenv("TEST_FAULT");
@@ -132,10 +135,31 @@ cl_int copy_buffer(cl_command_queue queue, cl_mem from, cl_mem to, size_t from_o
   return next.clEnqueueWriteBuffer(queue, to, CL_FALSE, kSpoiled, 1, &kWrong, 0, nullptr, nullptr);
 }
 
+void* in_pocl(const char* name) {
+  void* look_up = dlsym(dlopen("libpocl.so.2", RTLD_NOW), "clGetExtensionFunctionAddress");
+  return reinterpret_cast<void* (*)(const char*)>(look_up)(name);
+}
+
+/// Every object of PoCL's points to one table, which is changed in place.
+cl_int get_platforms(cl_uint room, cl_platform_id* platforms, cl_uint* count) {
+  const auto real = reinterpret_cast<cl_api_clGetPlatformIDs>(in_pocl("clIcdGetPlatformIDsKHR"));
+  if (next.clGetDeviceInfo == nullptr) {
+    cl_platform_id platform = nullptr;
+    real(1, &platform, nullptr);
+    cl_icd_dispatch& table = **reinterpret_cast<cl_icd_dispatch**>(platform);
+    next = table;
+    const uintptr_t into_page = reinterpret_cast<uintptr_t>(&table) % 4096;
+    mprotect(reinterpret_cast<char*>(&table) - into_page, into_page + sizeof table, PROT_READ | PROT_WRITE);
+    table.clGetDeviceInfo = get_device_info;
+    table.clCreateBuffer = create_buffer;
+    table.clEnqueueCopyBuffer = copy_buffer;
+  }
+  return real(room, platforms, count);
+}
+
 }  // namespace
 
-void install(cl_icd_dispatch& dispatch) {
-  dispatch.clGetDeviceInfo = get_device_info;
-  dispatch.clCreateBuffer = create_buffer;
-  dispatch.clEnqueueCopyBuffer = copy_buffer;
+extern "C" __attribute__((visibility("default"))) void* clGetExtensionFunctionAddress(const char* func_name) {
+  if (std::string_view(func_name) == "clIcdGetPlatformIDsKHR") return reinterpret_cast<void*>(get_platforms);
+  return in_pocl(func_name);
 }
