@@ -116,7 +116,12 @@ def test_a_released_handle_is_charged_until_it_is_unmapped(hsa):
 
 
 def test_processes_share_a_budget_and_set_changes_it(hsa):
-    take = python("from hsa import *\nwhile True: print(bool(allocate(pools(agents()[1])[0], 200))); input()")
+    take = python("""
+        from hsa import *
+        while True:
+            print(f"{bool(allocate(pools(agents()[1])[0], 200))}\\n", end="")  # in one write
+            input()
+    """)
     process = hsa.start("--name job --memory 300M", ["sh", "-c", 'exec 3<&0; "$@" <&3 & "$@"; wait', "-", *take])
     assert sorted([process.line(), process.line()]) == ["False", "True"]
     hsa.gpuslice("set", "job", "--memory", "400M")

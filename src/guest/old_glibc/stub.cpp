@@ -14,6 +14,8 @@ STUB(pthread_setname_np)
 STUB(pthread_sigmask)
 
 STUB(dladdr)
+STUB(dlclose)
 STUB(dlerror)
+STUB(dlinfo)
 STUB(dlopen)
 STUB(dlsym)
