@@ -1,6 +1,7 @@
 # The image that the Helm chart runs: podman build -t gpuslice:0.1.0 .
 FROM debian:12 AS build
-COPY CMakeLists.txt /source/
+COPY CMakeLists.txt LICENSE /source/
+COPY packaging /source/packaging
 COPY scripts /source/scripts
 COPY src /source/src
 WORKDIR /source

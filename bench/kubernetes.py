@@ -103,9 +103,9 @@ def allocate() -> Json:
     }
 
 
-def simulated_node(name: str, published: Json) -> list[Json]:
+def simulated_node(name: str, published: list[Json]) -> list[Json]:
     room = {"cpu": "64", "memory": "512Gi", "pods": "110"}
-    spec = published | {"nodeName": name, "pool": published["pool"] | {"name": name}}
+    pools = {f"{name}-{i}": spec for i, spec in enumerate(published)}
     return [
         {
             "apiVersion": "v1",
@@ -113,7 +113,15 @@ def simulated_node(name: str, published: Json) -> list[Json]:
             "metadata": {"name": name, "labels": {"simulated": "yes"}},
             "status": {"capacity": room, "allocatable": room},
         },
-        {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": {"name": name}, "spec": spec},
+        *(
+            {
+                "apiVersion": "resource.k8s.io/v1",
+                "kind": "ResourceSlice",
+                "metadata": {"name": pool},
+                "spec": spec | {"nodeName": name, "pool": spec["pool"] | {"name": pool}},
+            }
+            for pool, spec in pools.items()
+        ),
     ]
 
 
@@ -137,14 +145,14 @@ def in_mib(quantity: str) -> int:
 
 
 def schedule() -> Json:
-    """The stock scheduler, on copies of the ResourceSlice that the driver publishes."""
+    """The stock scheduler, on copies of the ResourceSlices that the driver publishes."""
     with node("dra"):
-        wait_for(lambda: listed("resourceslices"))
-        published = listed("resourceslices")[0]["spec"]
+        wait_for(lambda: len(listed("resourceslices")) == DEVICES)
+        published = [each["spec"] for each in listed("resourceslices")]
     classes = inside("helm", "template", f"{ROOT}/deploy/chart", "--set=mode=dra", "--show-only=templates/dra.yaml")
     inside("kubectl", "create", "-f", "-", text=classes)
     create([each for number in range(NODES) for each in simulated_node(f"node{number}", published)])
-    size, chance = in_mib(published["devices"][0]["capacity"]["memory"]["value"]), random.Random(1)
+    size, chance = in_mib(published[0]["devices"][0]["capacity"]["memory"]["value"]), random.Random(1)
     asked = {f"c{i}": (size * chance.randint(5, 70) // 100, chance.randint(5, 70)) for i in range(CLAIMS)}
     began = time.monotonic()
     create([each for name, amounts in asked.items() for each in pod_and_claim(name, *amounts)])

@@ -2,7 +2,7 @@ add_library(gpuslice_core STATIC
   core/allotment.cpp core/backlog.cpp core/board.cpp core/company.cpp core/demand.cpp core/device.cpp
   core/environment.cpp core/error.cpp core/host_memory.cpp core/ledger.cpp core/masks.cpp core/meter.cpp
   core/posix.cpp core/record.cpp core/registry.cpp core/reservations.cpp core/residency.cpp core/slice_dir.cpp
-  core/text.cpp core/turns.cpp core/units.cpp core/use.cpp)
+  core/text.cpp core/trace_ring.cpp core/turns.cpp core/units.cpp core/use.cpp)
 target_include_directories(gpuslice_core PUBLIC .)
 target_link_libraries(gpuslice_core PUBLIC fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})
 
@@ -27,17 +27,11 @@ add_library(gpuslice_measure STATIC
   measure/runner.cpp measure/statistics.cpp measure/topology.cpp)
 target_link_libraries(gpuslice_measure PUBLIC gpuslice_devices)
 
-add_executable(gpuslice
-  cli/bench/baseline.cpp cli/bench/bench.cpp cli/bench/page.cpp cli/bench/records.cpp cli/bench/request.cpp
-  cli/bench/tables.cpp cli/check/check.cpp cli/check/enforcement.cpp cli/check/identity.cpp cli/check/probe.cpp
-  cli/devices.cpp cli/guests.cpp cli/launch.cpp cli/main.cpp cli/placement.cpp cli/ps.cpp cli/report.cpp
-  cli/run.cpp cli/set.cpp cli/settings.cpp cli/site.cpp cli/suspend.cpp cli/topology.cpp cli/waiting_line.cpp)
-target_compile_definitions(gpuslice PRIVATE GPUSLICE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(gpuslice PRIVATE gpuslice_measure CLI11::CLI11 nlohmann_json::nlohmann_json)
-set_target_properties(gpuslice PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
-install(TARGETS gpuslice DESTINATION bin)
+add_library(gpuslice_container STATIC container/edits.cpp)
+target_compile_definitions(gpuslice_container PUBLIC GPUSLICE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(gpuslice_container PUBLIC gpuslice_devices PRIVATE nlohmann_json::nlohmann_json)
 
-# Guests load on glibc 2.28, whichever glibc they are built on; see guest/old_glibc.
+# The command and the guests load on glibc 2.28, whichever they are built on; see guest/old_glibc.
 add_library(gpuslice_old_glibc INTERFACE)
 if(NOT GPUSLICE_SANITIZE)
   add_library(gpuslice_newer_calls OBJECT guest/old_glibc/newer_calls.cpp)
@@ -52,6 +46,32 @@ if(NOT GPUSLICE_SANITIZE)
   endforeach()
 endif()
 
+add_executable(gpuslice
+  cli/admission.cpp cli/bench/baseline.cpp cli/bench/bench.cpp cli/bench/page.cpp cli/bench/records.cpp
+  cli/bench/request.cpp cli/bench/tables.cpp cli/cdi.cpp cli/check/check.cpp cli/check/enforcement.cpp
+  cli/check/identity.cpp cli/check/probe.cpp cli/devices.cpp cli/guests.cpp cli/hami.cpp cli/launch.cpp cli/main.cpp
+  cli/placement.cpp cli/ps.cpp cli/report.cpp cli/run.cpp cli/set.cpp cli/settings.cpp cli/site.cpp cli/suspend.cpp
+  cli/top/screen.cpp cli/top/snapshot.cpp cli/top/terminal.cpp cli/top/top.cpp cli/topology.cpp
+  cli/trace/collector.cpp cli/trace/summary.cpp cli/waiting_line.cpp)
+target_link_libraries(gpuslice PRIVATE gpuslice_container gpuslice_measure CLI11::CLI11 nlohmann_json::nlohmann_json)
+set_target_properties(gpuslice PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin" SKIP_BUILD_RPATH ON)
+install(TARGETS gpuslice DESTINATION "${bin_dir}")
+
+if(NOT GPUSLICE_SANITIZE)
+  target_sources(gpuslice PRIVATE guest/old_glibc/command_calls.cpp)
+  target_link_libraries(gpuslice PRIVATE gpuslice_old_glibc)
+  target_link_options(gpuslice PRIVATE -static-libstdc++ -static-libgcc
+                      LINKER:--wrap=__libc_start_main,--wrap=lstat,--wrap=fstat64)
+
+  # The container runtime runs it on the host, whose libraries we do not know.
+  add_executable(gpuslice-hook container/hook.cpp)
+  target_link_libraries(gpuslice-hook PRIVATE gpuslice_core nlohmann_json::nlohmann_json)
+  target_link_options(gpuslice-hook PRIVATE -static)
+  set_target_properties(gpuslice-hook PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib/gpuslice")
+  install(TARGETS gpuslice-hook DESTINATION "${data_root}lib/gpuslice")
+  add_dependencies(gpuslice gpuslice-hook)
+endif()
+
 # A guest carries its own C++ runtime, exports only its entry points, is never unloaded, and finds what
 # it depends on beside the link that it was loaded through.
 function(add_guest target file)
@@ -64,7 +84,7 @@ function(add_guest target file)
                         LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib/gpuslice"
                         BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
   add_dependencies(gpuslice ${target})
-  install(TARGETS ${target} DESTINATION lib/gpuslice)
+  install(TARGETS ${target} DESTINATION "${data_root}lib/gpuslice")
 endfunction()
 
 function(add_stand_in target file real)
@@ -79,21 +99,23 @@ target_link_libraries(gpuslice_claimant PRIVATE gpuslice_core gpuslice_vendor_he
 
 add_guest(gpuslice_preload libgpuslice.so $<TARGET_OBJECTS:gpuslice_claimant> guest/nvidia/fixed_room.cpp
   guest/nvidia/memory_gate.cpp guest/nvidia/rm_objects.cpp guest/preload/brake.cpp guest/preload/device_pacer.cpp
-  guest/preload/dlopen_hook.cpp guest/preload/exec_hooks.cpp guest/preload/home.cpp guest/preload/hsa_hook.cpp
-  guest/preload/library_choice.cpp guest/preload/monitor.cpp guest/preload/tenant.cpp)
+  guest/preload/dlopen_hook.cpp guest/preload/exec_hooks.cpp guest/preload/hami.cpp guest/preload/home.cpp
+  guest/preload/hsa_hook.cpp guest/preload/library_choice.cpp guest/preload/monitor.cpp guest/preload/tenant.cpp
+  guest/preload/trace.cpp)
 set_source_files_properties(guest/preload/dlopen_hook.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 
 add_stand_in(gpuslice_cuda libcuda.so.1 ${real_cuda}
   guest/nvidia/cuda/context_handlers.cpp guest/nvidia/cuda/driver.cpp guest/nvidia/cuda/exports.cpp
-  guest/nvidia/cuda/stream_queue.cpp guest/nvidia/cuda/streams.cpp $<TARGET_OBJECTS:gpuslice_claimant>
-  guest/nvidia/swap/backing.cpp guest/nvidia/swap/chunks.cpp guest/nvidia/swap/handle_handlers.cpp
+  guest/nvidia/cuda/kernel_timer.cpp guest/nvidia/cuda/stream_queue.cpp guest/nvidia/cuda/streams.cpp
+  $<TARGET_OBJECTS:gpuslice_claimant> guest/nvidia/swap/backing.cpp guest/nvidia/swap/chunks.cpp guest/nvidia/swap/handle_handlers.cpp
   guest/nvidia/swap/heap_handlers.cpp guest/nvidia/swap/heaps.cpp guest/nvidia/swap/mover.cpp
   guest/nvidia/swap/sharing.cpp guest/nvidia/swap/store.cpp guest/nvidia/swap/swap.cpp)
 add_stand_in(gpuslice_nvml libnvidia-ml.so.1 ${real_nvml} guest/nvidia/nvml/exports.cpp)
 target_compile_options(gpuslice_nvml PRIVATE -Wno-deprecated-declarations)
 
 add_guest(gpuslice_opencl libgpuslice-opencl.so
-  guest/opencl/command_queue.cpp guest/opencl/layer.cpp guest/opencl/memory.cpp guest/opencl/view.cpp)
+  guest/opencl/command_queue.cpp guest/opencl/kernel_timer.cpp guest/opencl/layer.cpp guest/opencl/memory.cpp
+  guest/opencl/view.cpp)
 target_link_libraries(gpuslice_opencl PRIVATE gpuslice_devices gpuslice_preload)
 
 add_guest(gpuslice_hsa libgpuslice-hsa.so guest/hsa/memory.cpp guest/hsa/queues.cpp guest/hsa/tool.cpp guest/hsa/view.cpp)

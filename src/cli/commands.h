@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "core/units.h"
 
 namespace gpuslice::cli {
 
@@ -33,7 +34,21 @@ struct RunOptions {
   Flag name;
   bool wait = false;
   bool swap = false;
+  Flag trace;
   std::vector<std::string> command;
+
+  // No flag sets these; they are for `adopt`.
+  /// The file to run, where that is not the command's first word.
+  std::optional<std::string> program;
+  /// One for each of `devices`.
+  std::vector<Bytes> limits;
+};
+
+struct CdiOptions {
+  RunOptions slice;
+  std::string spec_dir = "/var/run/cdi";
+  std::string data_dir = "/var/lib/gpuslice";
+  Flag remove;
 };
 
 struct SetOptions {
@@ -90,6 +105,11 @@ struct BenchOptions {
 
 /// Returns only if the command could not be started.
 int run(const RunOptions& options);
+/// Likewise, for a program that has HAMi's variables.
+int adopt(const std::string& program, const std::vector<std::string>& words);
+void cdi(const CdiOptions& options);
+void top();
+void summarize_trace(const std::string& path);
 void set(const SetOptions& options);
 void suspend(const std::string& name);
 void resume(const std::string& name);

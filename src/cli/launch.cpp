@@ -48,7 +48,7 @@ void require_loadable(const std::string& command) {
   }
 }
 
-int become(const std::vector<std::string>& command, const SliceDir& dir, File hold) {
+int become(const std::string& program, const std::vector<std::string>& command, const SliceDir& dir, File hold) {
   // Inside the slice they select among the slice's devices, so the outer values no longer apply.
   devices::unset_device_choices();
   hold = File(fcntl(hold.fd(), F_DUPFD, STDERR_FILENO + 1));
@@ -59,10 +59,10 @@ int become(const std::vector<std::string>& command, const SliceDir& dir, File ho
   for (const std::string& argument : command) arguments.push_back(const_cast<char*>(argument.c_str()));
   arguments.push_back(nullptr);
   std::vector<char*> room(confined_size(environ, dir.lib()));
-  execvpe(arguments.front(), arguments.data(), confine(environ, dir.lib(), hold.fd(), room));
+  execvpe(program.c_str(), arguments.data(), confine(environ, dir.lib(), hold.fd(), room));
 
   const int status = errno == ENOENT ? kNotFound : kCannotExecute;
-  say(system_error("run", "'" + printable(command.front()) + "'").what());
+  say(system_error("run", "'" + printable(program) + "'").what());
   return status;
 }
 

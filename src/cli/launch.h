@@ -12,6 +12,6 @@ void require_loadable(const std::string& command);
 
 /// Becomes the command, inside the slice that `hold` keeps alive. So its streams, terminal, signals and
 /// exit status are its own. Returns our exit status if that fails.
-int become(const std::vector<std::string>& command, const SliceDir& dir, File hold);
+int become(const std::string& program, const std::vector<std::string>& command, const SliceDir& dir, File hold);
 
 }  // namespace gpuslice::cli

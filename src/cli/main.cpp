@@ -28,6 +28,25 @@ void add_settings(CLI::App& command, SettingFlags& flags) {
   add_flag_with_value(command, "--priority", flags.priority, "high|normal|low", "A higher slice's work goes first");
 }
 
+void add_slice_flags(CLI::App& command, RunOptions& options) {
+  command.add_option("--device", options.devices, "An index, a UUID or the start of one; may be repeated")
+      ->type_name("SEL")
+      ->allow_extra_args(false);
+  add_settings(command, options.settings);
+  add_flag_with_value(command, "--name", options.name, "NAME", "Letters, digits, '.', '_' and '-'");
+  command.add_flag("--wait", options.wait, "Queue until the memory can be reserved");
+  command.add_flag("--swap", options.swap, "Let its memory move to the host while others need the room");
+}
+
+void add_cdi(CLI::App& app, CdiOptions& options) {
+  CLI::App& command = *app.add_subcommand("cdi", "Make a slice for a Docker or Podman container");
+  add_slice_flags(command, options.slice);
+  command.add_option("--spec-dir", options.spec_dir, "Where the runtime reads CDI specs")->capture_default_str();
+  command.add_option("--data-dir", options.data_dir, "Where the libraries are copied to")->capture_default_str();
+  add_flag_with_value(command, "--remove", options.remove, "NAME", "Remove this slice and its spec");
+  command.callback([&] { cdi(options); });
+}
+
 CLI::App& add_name(CLI::App& command, std::string& name) {
   command.add_option("NAME", name, "The slice, as `gpuslice ps` names it")->required();
   return command;
@@ -107,7 +126,20 @@ class Instruments {
   Flag inside_;
 };
 
+/// `rest` is empty, or starts with "--".
+std::vector<std::string> command_of(const CLI::App& run_command, std::span<char*> rest) {
+  std::vector<std::string> words = run_command.remaining();
+  if (words.empty()) return {rest.begin() + (rest.empty() ? 0 : 1), rest.end()};
+  if (words.front().starts_with('-'))
+    throw Error("run has no flag {}; see `gpuslice run --help`", printable(words.front()));
+  if (!rest.empty())
+    throw Error("'{}' is neither a flag nor after --; quote a value that has a space", printable(words.front()));
+  return words;
+}
+
 int dispatch(std::span<char*> words) {
+  if (words.size() > 3 && std::string_view(words[1]) == "adopt")
+    return adopt(words[2], {words.begin() + 3, words.end()});
   CLI::App app("Run unmodified programs in a slice of a GPU.", "gpuslice");
   app.set_version_flag("--version", kVersion);
   app.require_subcommand(0, 1);
@@ -115,13 +147,8 @@ int dispatch(std::span<char*> words) {
   RunOptions run_options;
   CLI::App& run_command = *app.add_subcommand("run", "Run a command in a new slice");
   run_command.footer("The command follows the flags:\n  gpuslice run --memory 8G --compute 25% -- python train.py");
-  run_command.add_option("--device", run_options.devices, "An index, a UUID or the start of one; may be repeated")
-      ->type_name("SEL")
-      ->allow_extra_args(false);
-  add_settings(run_command, run_options.settings);
-  add_flag_with_value(run_command, "--name", run_options.name, "NAME", "Letters, digits, '.', '_' and '-'");
-  run_command.add_flag("--wait", run_options.wait, "Queue until the memory can be reserved");
-  run_command.add_flag("--swap", run_options.swap, "Let its memory move to the host while others need the room");
+  add_slice_flags(run_command, run_options);
+  add_flag_with_value(run_command, "--trace", run_options.trace, "FILE", "Record its calls, kernels and waits");
   run_command.prefix_command();
 
   SetOptions set_options;
@@ -147,6 +174,12 @@ int dispatch(std::span<char*> words) {
   add_flag_with_value(devices_command, "--memory-scaling", devices_options.memory_scaling, "X", "Scale their memory");
   devices_command.callback([&] { list_devices(devices_options); });
 
+  app.add_subcommand("top", "Watch devices and slices, and change their limits")->callback(top);
+  CLI::App& trace_command = *app.add_subcommand("trace", "Summarize a trace");
+  trace_command.add_option("FILE", name, "From `gpuslice run --trace`")->required();
+  trace_command.callback([&] { summarize_trace(name); });
+  CdiOptions cdi_options;
+  add_cdi(app, cdi_options);
   Instruments instruments(app);
 
   // The parser never sees what follows "--", so the command's words arrive untouched.
@@ -161,17 +194,7 @@ int dispatch(std::span<char*> words) {
   }
 
   if (run_command.parsed()) {
-    run_options.command = run_command.remaining();
-    if (!run_options.command.empty() && run_options.command.front().starts_with('-')) {
-      throw Error("run has no flag {}; see `gpuslice run --help`", printable(run_options.command.front()));
-    }
-    if (dashes != words.end()) {
-      if (!run_options.command.empty()) {
-        throw Error("'{}' is neither a flag nor after --; quote a value that has a space",
-                    printable(run_options.command.front()));
-      }
-      run_options.command.assign(dashes + 1, words.end());
-    }
+    run_options.command = command_of(run_command, {dashes, words.end()});
     return run(run_options);
   }
   if (app.get_subcommands().empty()) throw Error("needs a command, such as run, ps or devices; see `gpuslice --help`");

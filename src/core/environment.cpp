@@ -43,6 +43,7 @@ std::string_view value_of(char* const* environment, std::string_view prefix) {
 }
 
 bool from_some_slice(std::string_view item, const Variable& variable) {
+  if (variable.file == kPreloadName) return base_name(item) == kPreloadName;  // also one that is in no slice
   const std::string_view lib = variable.file.empty() ? item : dir_name(item);
   return item.ends_with(variable.file) && base_name(lib) == "lib" && base_name(dir_name(lib)).starts_with("slice.");
 }

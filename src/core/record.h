@@ -50,8 +50,9 @@ struct SliceDevice {
 
 enum class SliceKind : uint8_t {
   kCommand,
-  kPod,     ///< its files are the node's to remove, even while it has no process
-  kAdvert,  ///< only a reservation: what the node offers to Kubernetes, which pods' slices are part of
+  kPod,       ///< its files are the node's to remove, even while it has no process
+  kAdvert,    ///< only a reservation: what the node offers to Kubernetes, which pods' slices are part of
+  kStanding,  ///< made by `gpuslice cdi`: it lasts, with its name and reservation, until it is removed
 };
 
 struct Record {

@@ -27,23 +27,17 @@ std::vector<SliceDir> slices_in(const std::string& path) {
   return dirs;
 }
 
-/// The processes of a slice and of those inside it.
-std::vector<pid_t> all_members(const SliceDir& dir) {
-  std::vector<pid_t> pids = dir.members();
-  for (const SliceDir& inner : slices_in(dir.path())) {
-    const std::vector<pid_t> more = all_members(inner);
-    pids.insert(pids.end(), more.begin(), more.end());
-  }
-  std::sort(pids.begin(), pids.end());
-  pids.erase(std::unique(pids.begin(), pids.end()), pids.end());
-  return pids;
+SliceKind kind_of(const SliceDir& dir) {
+  Record record;
+  return File::try_open(dir.record().c_str(), O_RDONLY).read(writable_bytes_of(record)) != 0 ? record.kind
+                                                                                             : SliceKind::kCommand;
 }
 
 void collect(const std::string& path, const std::vector<Record>& enclosing, std::vector<LiveSlice>& slices) {
   for (const SliceDir& dir : slices_in(path)) {
     std::vector<pid_t> processes = all_members(dir);
     const File file = File::try_open(dir.record().c_str(), O_RDONLY);
-    if (processes.empty() || !file) continue;
+    if (!file || (processes.empty() && kind_of(dir) != SliceKind::kStanding)) continue;
     try {
       slices.push_back({dir, Record::read(file, dir.record()), file.owner(), std::move(processes), enclosing});
     } catch (const Error& error) {
@@ -56,17 +50,12 @@ void collect(const std::string& path, const std::vector<Record>& enclosing, std:
   }
 }
 
-bool is_a_pods(const SliceDir& dir) {
-  Record record;
-  return File::try_open(dir.record().c_str(), O_RDONLY).read(writable_bytes_of(record)) != 0 &&
-         record.kind == SliceKind::kPod;
-}
-
 void sweep_in(const std::string& path) {
   for (const SliceDir& dir : slices_in(path)) {
     std::error_code someone_elses;
     if (all_members(dir).empty()) {
-      if (!is_a_pods(dir)) fs::remove_all(dir.path(), someone_elses);
+      if (kind_of(dir) != SliceKind::kPod && kind_of(dir) != SliceKind::kStanding)
+        fs::remove_all(dir.path(), someone_elses);
     } else {
       sweep_in(dir.path());
     }
@@ -74,6 +63,17 @@ void sweep_in(const std::string& path) {
 }
 
 }  // namespace
+
+std::vector<pid_t> all_members(const SliceDir& dir) {
+  std::vector<pid_t> pids = dir.members();
+  for (const SliceDir& inner : slices_in(dir.path())) {
+    const std::vector<pid_t> more = all_members(inner);
+    pids.insert(pids.end(), more.begin(), more.end());
+  }
+  std::sort(pids.begin(), pids.end());
+  pids.erase(std::unique(pids.begin(), pids.end()), pids.end());
+  return pids;
+}
 
 std::optional<Bytes> LiveSlice::limit(const Uuid& device) const {
   std::optional<Bytes> tightest;

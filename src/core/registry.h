@@ -35,6 +35,9 @@ struct LiveSlice {
   [[nodiscard]] Mapping edit_record() const;
 };
 
+/// The processes of a slice and of those inside it.
+std::vector<pid_t> all_members(const SliceDir& dir);
+
 /// The records of those that are inside no other.
 std::vector<Record> outermost_records(const std::vector<LiveSlice>& slices);
 
@@ -48,7 +51,8 @@ class Registry {
 
   [[nodiscard]] const std::string& path() const { return path_; }
 
-  /// The slices that have a process, oldest first. One whose record cannot be read is reported and left out.
+  /// The slices that have a process or are standing, oldest first. One whose record cannot be read is reported and left
+  /// out.
   [[nodiscard]] std::vector<LiveSlice> list() const;
 
   /// Held while deciding on a name or a reservation and writing it down.

@@ -32,6 +32,7 @@ class SliceDir {
   [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] std::string record() const { return path_ + "/record"; }
   [[nodiscard]] std::string ledger() const { return path_ + "/ledger"; }
+  [[nodiscard]] std::string trace() const { return path_ + "/trace"; }
   [[nodiscard]] std::string lib() const { return path_ + "/lib"; }
   /// This slice, then each that encloses it.
   [[nodiscard]] std::vector<SliceDir> lineage() const;

@@ -33,7 +33,7 @@ class Slice {
   [[nodiscard]] virtual bool suspended() const noexcept = 0;
   // For `ps`.
   virtual void report(size_t device, const SwapUse& use) noexcept = 0;
-  virtual void note_moving(size_t device, Duration time) noexcept = 0;
+  virtual void note_moving(size_t device, Duration time, bool inward) noexcept = 0;
   virtual void note_held(size_t device, Time from, Time to) noexcept = 0;
 
   /// Null, after an explanation, if the device's time cannot be shared.

@@ -21,16 +21,8 @@ target_link_libraries(gpuslice_kubelet_api PUBLIC PkgConfig::node_libraries)
 add_executable(gpuslice-node
   api_server.cpp claims.cpp container.cpp device_plugin.cpp dra.cpp fleet.cpp main.cpp metrics.cpp options.cpp
   pod_slices.cpp pods.cpp split.cpp)
-target_compile_definitions(gpuslice-node PRIVATE GPUSLICE_VERSION="${PROJECT_VERSION}")
 target_compile_options(gpuslice-node PRIVATE -O1)
-target_link_libraries(gpuslice-node PRIVATE gpuslice_devices gpuslice_kubelet_api CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(gpuslice-node PRIVATE gpuslice_container gpuslice_kubelet_api CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(gpuslice-node PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
-install(TARGETS gpuslice-node DESTINATION bin)
-
-# The container runtime runs it on the host, whose libraries we do not know.
-add_executable(gpuslice-hook hook.cpp)
-target_link_libraries(gpuslice-hook PRIVATE gpuslice_core nlohmann_json::nlohmann_json)
-target_link_options(gpuslice-hook PRIVATE -static)
-set_target_properties(gpuslice-hook PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib/gpuslice")
-install(TARGETS gpuslice-hook DESTINATION lib/gpuslice)
-add_dependencies(gpuslice-node gpuslice-hook gpuslice)
+install(TARGETS gpuslice-node DESTINATION bin COMPONENT node)
+add_dependencies(gpuslice-node gpuslice)

@@ -59,7 +59,7 @@ void add_result(const Options& options, const Fleet& fleet, const Json& result, 
   const std::string name = result.at("device");
   const auto card = std::find_if(fleet.cards().begin(), fleet.cards().end(),
                                  [&](const Card& each) { return device_name(each) == name; });
-  if (card == fleet.cards().end() || card->mig || result.at("pool") != options.node_name)
+  if (card == fleet.cards().end() || card->mig || result.at("pool") != pool_name(options, *card))
     throw Error("this node has no device called '{}'", printable(name));
   const Bytes total = card->device.total;
   const Bytes limit{
@@ -76,12 +76,17 @@ void add_result(const Options& options, const Fleet& fleet, const Json& result, 
 
 }  // namespace
 
-Json offer(const Options& options, const Fleet& fleet) {
+std::string pool_name(const Options& options, const Card& card) {
+  return fmt::format(
+      "{}-{}", device_name(card),
+      options.node_name.size() <= 200 ? options.node_name : fmt::format("{:016x}", stable_hash(options.node_name)));
+}
+
+Json offer(const Options& options, const Fleet& fleet, const Card& card) {
   const auto mib = [](Bytes bytes) { return fmt::format("{}Mi", bytes.count / kMiB); };
   const uint32_t compute = std::max(1U, options.cores_scaling.millionths / (Fraction::kOne / 100));
   Json devices = Json::array();
-  for (const Card& card : fleet.cards()) {
-    if (card.mig || !card.healthy) continue;
+  if (card.healthy) {
     const std::string most = mib(std::min(fleet.advertised(card), card.device.total));
     Json device{{"name", device_name(card)}, {"allowMultipleAllocations", true}};
     device["attributes"] = {{"uuid", {{"string", card.id}}},
@@ -100,7 +105,7 @@ Json offer(const Options& options, const Fleet& fleet) {
   }
   return {{"driver", kDriverName},
           {"nodeName", options.node_name},
-          {"pool", {{"name", options.node_name}, {"resourceSliceCount", 1}}},
+          {"pool", {{"name", pool_name(options, card)}, {"resourceSliceCount", 1}}},
           {"devices", devices}};
 }
 
@@ -129,21 +134,6 @@ Grant read_claim(const Options& options, const Fleet& fleet, const Json& claim) 
       throw Error("{}: {}", problem->setting, problem->cause);
   }
   return grant;
-}
-
-Json cdi_spec(const std::string& uid, const Edits& edits, const std::string& hook) {
-  Json changes{{"hooks", Json::array({{{"hookName", "createContainer"}, {"path", hook}}})}};
-  for (const auto& [name, value] : edits.variables) changes["env"].push_back(fmt::format("{}={}", name, value));
-  for (const Edits::Path& mount : edits.mounts) {
-    changes["mounts"].push_back({{"hostPath", mount.host},
-                                 {"containerPath", mount.container},
-                                 {"options", Json::array({"bind", mount.read_only ? "ro" : "rw"})}});
-  }
-  for (const Edits::Path& node : edits.device_nodes)
-    changes["deviceNodes"].push_back({{"path", node.container}, {"hostPath", node.host}});
-  return {{"cdiVersion", "0.5.0"},
-          {"kind", kCdiKind},
-          {"devices", Json::array({{{"name", uid}, {"containerEdits", changes}}})}};
 }
 
 }  // namespace gpuslice::node

@@ -1,5 +1,4 @@
 // gpuslice-node dra
-#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "core/text.h"
@@ -17,7 +16,7 @@ using grpc::ServerContext;
 using grpc::Status;
 
 constexpr std::string_view kResources = "/apis/resource.k8s.io/v1";
-/// A kubelet that starts deletes its node's ResourceSlices, so ours is looked for this often.
+/// A kubelet that starts deletes its node's ResourceSlices, so ours are looked for this often.
 constexpr Duration kCheckPeriod = 3s;
 
 /// Names go into paths, here and on the API server.
@@ -90,11 +89,8 @@ class Calls final : public api::DRAPlugin::Service {
     if (claim.is_null() || claim.at("metadata").at("uid") != name.uid()) throw Error("it no longer exists");
     const Edits edits = node_.slices.ensure(read_claim(node_.options, node_.fleet, claim));
 
-    const std::string draft = spec_path(name) + ".draft";
     fs::create_directories(node_.options.cdi_dir);
-    if (!(std::ofstream(draft) << cdi_spec(name.uid(), edits, node_.slices.libraries().hook()) << std::flush))
-      throw system_error("write", draft);
-    fs::rename(draft, spec_path(name));
+    write_cdi_spec(spec_path(name), kCdiKind, name.uid(), edits, node_.slices.libraries().hook());
     for (const Json& allocated : our_results(claim)) {
       api::Prepared::Device& device = *result.add_devices();
       const std::string request = allocated.at("request");
@@ -118,7 +114,10 @@ class Dra final : public Service {
     const uint64_t generation = node_.fleet.generation();
     if (Clock::now() - checked_at_ > kCheckPeriod || (published_ != 0 && published_ != generation)) {
       checked_at_ = Clock::now();
-      publish(std::exchange(published_, 0) != generation);
+      const bool changed = std::exchange(published_, 0) != generation;
+      for (const Card& card : node_.fleet.cards()) {
+        if (!card.mig) publish(card, changed);
+      }
       published_ = generation;
     }
     ready_ = published_ != 0 && endpoint_->registration.registered;
@@ -137,9 +136,9 @@ class Dra final : public Service {
     Listener listener;
   };
 
-  void publish(bool changed) {
+  void publish(const Card& card, bool changed) {
     const std::string& node = node_.options.node_name;
-    const std::string name = fmt::format("{:.240}-{}", node, kDriverName);
+    const std::string name = pool_name(node_.options, card);
     const std::string all = fmt::format("{}/resourceslices", kResources);
     Json slice = server_.get(all + "/" + name);
     const bool exists = !slice.is_null();
@@ -152,10 +151,10 @@ class Dra final : public Service {
           {{"apiVersion", "v1"}, {"kind", "Node"}, {"name", node}, {"uid", owner.at("metadata").at("uid")}});
     }
     const int64_t generation = slice.value("/spec/pool/generation"_json_pointer, int64_t{0}) + 1;
-    slice["spec"] = offer(node_.options, node_.fleet);
+    slice["spec"] = offer(node_.options, node_.fleet, card);
     slice["spec"]["pool"]["generation"] = generation;
     server_.send(exists ? "PUT" : "POST", exists ? all + "/" + name : all, slice);
-    say(fmt::format("published {} devices", slice["spec"]["devices"].size()));
+    say(fmt::format("{} {}", slice["spec"]["devices"].empty() ? "withdrew" : "published", card.id));
   }
 
   const Node node_;

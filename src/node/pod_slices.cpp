@@ -38,7 +38,7 @@ void set_name(Record& record, const std::string& name) {
 }  // namespace
 
 PodSlices::PodSlices(const Options& options, const Fleet& fleet, const Registry& registry)
-    : options_(options), registry_(registry), libraries_(options, fleet.inventory()) {
+    : options_(options), registry_(registry), libraries_(options.data_dir, fleet.inventory()) {
   // The kubelet makes a missing host directory for its own user alone.
   constexpr auto kOpenToAll = static_cast<fs::perms>(01777);
   if (fs::status(registry.path()).permissions() != kOpenToAll) fs::permissions(registry.path(), kOpenToAll);

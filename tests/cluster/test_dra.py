@@ -12,10 +12,11 @@ def start(cluster, name, requests, parameters=None, script="", **fields):
 
 def test_a_claim_sets_memory_compute_weight_priority_and_swap(cluster):
     cluster.install("dra", "gpus")
-    [published] = cluster.get("resourceslices")["items"]
+    published = cluster.get("resourceslices")["items"]
     sizes = {
         each["attributes"]["uuid"]["string"]: each["capacity"]["memory"]["value"]
-        for each in published["spec"]["devices"]
+        for resource_slice in published
+        for each in resource_slice["spec"]["devices"]
     }
     assert sizes == {GPU_A: "16Gi", GPU_B: "8Gi"}
     start(cluster, "big", [{"memory": "9G", "compute": "12.5"}], {"weight": 300, "Priority": "High", "swap": True})

@@ -268,6 +268,11 @@ API cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
   return CUDA_SUCCESS;
 }
 
+API cuFuncGetName(const char** name, CUfunction function) {
+  *name = function->name.c_str();
+  return CUDA_SUCCESS;
+}
+
 API cuLaunchKernel(CUfunction function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
                    CUstream stream, void** parameters, void**) {
   auto* word = *static_cast<std::atomic<uint32_t>**>(parameters[0]);

@@ -59,6 +59,9 @@ std::string table(const std::vector<Row>& rows) {
   return html + "</table>\n";
 }
 
+/// log2, which in glibc has a version newer than 2.28.
+double power_of(size_t size) { return static_cast<double>(std::log2(static_cast<long double>(size))); }
+
 std::string stroke(size_t series) {
   return fmt::format(R"(fill="none" stroke-width="2" stroke="{}" stroke-dasharray="{}")",
                      kColours.at(series % kColours.size()), kDashes.at(series / kColours.size() % kDashes.size()));
@@ -72,12 +75,12 @@ class Plot {
     double highest = 1e-9;
     for (const Result* result : results) {
       for (const Point& point : result->points) {
-        first_ = std::min(first_, std::floor(std::log2(point.size)));
-        last_ = std::max(last_, std::ceil(std::log2(point.size)));
+        first_ = std::min(first_, std::floor(power_of(point.size)));
+        last_ = std::max(last_, std::ceil(power_of(point.size)));
         highest = std::max(highest, shown(*result, point, latency).median);
       }
     }
-    const double power = std::pow(10, std::floor(std::log10(highest)));
+    const double power = exp10(std::floor(std::log10(highest)));
     step_ = power * (highest > 5 * power ? 2 : highest > 2.5 * power ? 1 : 0.5);
     steps_ = static_cast<int>(std::ceil(highest / step_));
   }
@@ -104,7 +107,7 @@ class Plot {
 
  private:
   [[nodiscard]] double x(size_t size) const {
-    return std::lerp(kLeft, kRight, last_ > first_ ? (std::log2(size) - first_) / (last_ - first_) : 0.5);
+    return std::lerp(kLeft, kRight, last_ > first_ ? (power_of(size) - first_) / (last_ - first_) : 0.5);
   }
   [[nodiscard]] double y(double value) const { return std::lerp(kBottom, kTop, value / (step_ * steps_)); }
   [[nodiscard]] std::string label(size_t size) const {

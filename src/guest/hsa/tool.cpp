@@ -1,6 +1,7 @@
 // The HSA runtime's tool: writes calls.def into the runtime's tables.
 #include "guest/hsa/handlers.h"
 #include "guest/hsa/view.h"
+#include "guest/trace.h"
 
 namespace gpuslice::guest::hsa {
 namespace {
@@ -8,18 +9,37 @@ namespace {
 /// A table's major version changes when its entries move.
 constexpr uint32_t kNewestTable = 2;
 
-template <class Function>
-void replace(Function*& entry, Function* handler, Function*& beneath) {
-  beneath = std::exchange(entry, handler);
-}
+template <auto kHandler, auto& kBeneath>
+struct Hook;
 
-/// A table gives its size as its minor version.
-template <class Function>
-void replace_later(AmdExtTable& table, size_t index, Function* handler, Function*& beneath) {
-  const size_t offset = sizeof(ApiTableVersion) + index * sizeof(void*);
-  if (table.version.major_id >= 2 && offset < table.version.minor_id)
-    replace(*reinterpret_cast<Function**>(reinterpret_cast<char*>(&table) + offset), handler, beneath);
-}
+template <class... Args, hsa_status_t (*kHandler)(Args...), auto& kBeneath>
+struct Hook<kHandler, kBeneath> {
+  using Function = hsa_status_t(Args...);
+
+  static void replace(Function*& entry, std::string_view call) {
+    const bool traced = gpuslice_trace_1() != nullptr;
+    name = call;
+    real = std::exchange(entry, traced ? trace : kHandler);
+    kBeneath = traced ? in_driver : real;
+  }
+
+  /// A table gives its size as its minor version.
+  static void replace_later(AmdExtTable& table, size_t index, std::string_view call) {
+    const size_t offset = sizeof(ApiTableVersion) + index * sizeof(void*);
+    if (table.version.major_id >= 2 && offset < table.version.minor_id)
+      replace(*reinterpret_cast<Function**>(reinterpret_cast<char*>(&table) + offset), call);
+  }
+
+  static hsa_status_t trace(Args... args) { return TracedCall(*gpuslice_trace_1(), name).returns(kHandler(args...)); }
+
+  static hsa_status_t in_driver(Args... args) {
+    const TracedCall::InDriver timed(name);
+    return real(args...);
+  }
+
+  static inline constinit std::string_view name{};
+  static inline constinit Function* real = nullptr;
+};
 
 bool start(CoreApiTable& core, AmdExtTable& amd) {
   if (std::max(core.version.major_id, amd.version.major_id) > kNewestTable)
@@ -29,9 +49,9 @@ bool start(CoreApiTable& core, AmdExtTable& amd) {
   take_census({core.hsa_status_string_fn, iterate, core.hsa_agent_get_info_fn,
                amd.hsa_amd_agent_iterate_memory_pools_fn, amd.hsa_amd_memory_pool_get_info_fn});
   core.hsa_iterate_agents_fn = iterate;
-#define CORE(name) replace(core.hsa_##name##_fn, name, next::name);
-#define AMD(name) replace(amd.hsa_amd_##name##_fn, name, next::name);
-#define LATER(name, index) replace_later(amd, index, name, next::name);
+#define CORE(name) Hook<name, next::name>::replace(core.hsa_##name##_fn, "hsa_" #name);
+#define AMD(name) Hook<name, next::name>::replace(amd.hsa_amd_##name##_fn, "hsa_amd_" #name);
+#define LATER(name, index) Hook<name, next::name>::replace_later(amd, index, "hsa_amd_" #name);
 #include "guest/hsa/calls.def"
   return slice().hsa_guarded = true;
 }

@@ -42,7 +42,7 @@ CommandQueue* CommandQueue::find(cl_command_queue handle) {
   }
   Pacer* pacer = slice().pacer(*index);
   if (pacer == nullptr) throw Error("refusing a launch, because it cannot be held to the slice's share");
-  CommandQueue& queue = queues.all.try_emplace(key, handle, *pacer).first->second;
+  CommandQueue& queue = queues.all.try_emplace(key, handle, *index, *pacer).first->second;
   if (pacer->attach(queue)) return &queue;
   queues.all.erase(key);
   throw std::bad_alloc();

@@ -4,7 +4,7 @@
 #include <deque>
 #include <mutex>
 
-#include "guest/opencl/view.h"
+#include "guest/opencl/kernel_timer.h"
 #include "guest/pacer.h"
 
 namespace gpuslice::guest::opencl {
@@ -15,7 +15,9 @@ class CommandQueue final : public Queue {
   /// Null if the queue is not on one of the slice's devices. Throws if its launches cannot be paced.
   static CommandQueue* find(cl_command_queue handle);
 
-  CommandQueue(cl_command_queue handle, Pacer& pacer) : handle_(handle), pacer_(pacer) {}
+  CommandQueue(cl_command_queue handle, size_t device, Pacer& pacer) : timer(device), handle_(handle), pacer_(pacer) {}
+
+  KernelTimer timer;
 
   /// Returns once the command may be enqueued, with whether it must be recorded.
   bool begin() noexcept;
@@ -61,8 +63,10 @@ struct Enqueue {
       }
     };
     const bool gated = queue->begin();
+    const Time enqueued = trace != nullptr ? Clock::now() : Time{};
     const cl_int result = real(handle, with_our_event(args)...);
     if (result != CL_SUCCESS) event = nullptr;
+    if (trace != nullptr && event != nullptr) queue->timer.follow(event, among<cl_kernel>(args...), enqueued);
     if (auto* wanted = among<cl_event*>(args...); wanted != nullptr && event != nullptr) {
       next.clRetainEvent(event);
       *wanted = event;

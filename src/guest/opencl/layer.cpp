@@ -20,6 +20,12 @@ enum Row : size_t {
   kRows
 };
 
+constexpr std::array<std::string_view, kRows> kNames{
+#define ROW(name, handler) #name,
+#include "guest/opencl/calls.def"
+#undef ROW
+};
+
 /// What each hook calls: the loader's next function, or the one that a driver gave for an extension.
 constinit std::array<std::atomic<void*>, kRows> reals{};
 
@@ -29,8 +35,36 @@ struct Hook;
 template <Row kRow, class Handler, class Result, class... Args>
 struct Hook<kRow, Handler, Result(Args...)> {
   static Result call(Args... args) noexcept {
-    return Handler::call(reinterpret_cast<Result (*)(Args...)>(reals[kRow].load()), args...);
+    if (trace == nullptr) [[likely]]
+      return Handler::call(real(), args...);
+    TracedCall traced(*trace, kNames[kRow]);
+    if constexpr (std::is_void_v<Result>) {
+      Handler::call(&in_driver, args...);
+    } else if constexpr (std::is_pointer_v<Result>) {
+      // The status comes through an argument, which the program may have left null.
+      cl_int status = CL_SUCCESS;
+      const auto with_our_status = [&]<class T>(T argument) {
+        if constexpr (std::is_same_v<T, cl_int*>) {
+          return &status;
+        } else {
+          return argument;
+        }
+      };
+      const Result made = Handler::call(&in_driver, with_our_status(args)...);
+      if (auto* wanted = among<cl_int*>(args...)) *wanted = status;
+      traced.returns(made == nullptr && status == CL_SUCCESS ? -1 : status);
+      return made;
+    } else {
+      return traced.returns(Handler::call(&in_driver, args...));
+    }
   }
+
+  static Result in_driver(Args... args) {
+    const TracedCall::InDriver timed(kNames[kRow]);
+    return real()(args...);
+  }
+
+  static auto real() { return reinterpret_cast<Result (*)(Args...)>(reals[kRow].load()); }
 };
 
 /// A handler that is one plain function.
@@ -57,21 +91,20 @@ struct LookUp {
 #undef EXTENSION
 
 struct Entry {
-  std::string_view name;
   void* hook;
   bool extension;
 };
 
 void* swap_for_hook(cl_platform_id platform, std::string_view name, void* function) {
   const std::array<Entry, kRows> entries{
-#define CORE(name, handler) Entry{#name, reinterpret_cast<void*>(HOOK(name, handler)), false},
-#define EXTENSION(name, handler) Entry{#name, reinterpret_cast<void*>(HOOK(name, handler)), true},
+#define CORE(name, handler) Entry{reinterpret_cast<void*>(HOOK(name, handler)), false},
+#define EXTENSION(name, handler) Entry{reinterpret_cast<void*>(HOOK(name, handler)), true},
 #include "guest/opencl/calls.def"
 #undef CORE
 #undef EXTENSION
   };
   for (size_t row = 0; row < kRows; ++row) {
-    if (entries[row].name != name) continue;
+    if (kNames[row] != name) continue;
     if (!entries[row].extension) return entries[row].hook;
     if (platform != nullptr && !has_slice_device(platform)) return function;
     void* earlier = nullptr;
@@ -93,9 +126,10 @@ cl_int start(cl_uint entries, const cl_icd_dispatch* target, cl_uint* count, con
   // reach drivers through the objects that they are given, so either serves.
   if (!started.exchange(true)) {
     std::memcpy(&next, target, std::min(entries, kEntries) * sizeof(void*));
-#define CORE(name, handler)                                \
-  reals[kRow_##name] = reinterpret_cast<void*>(next.name); \
-  if (next.name != nullptr) dispatch.name = HOOK(name, handler);
+#define CORE(name, handler)                                      \
+  reals[kRow_##name] = reinterpret_cast<void*>(next.name);       \
+  if (next.name != nullptr) dispatch.name = HOOK(name, handler); \
+  if (next.name != nullptr && trace != nullptr) next.name = Hook<kRow_##name, handler, decltype(::name)>::in_driver;
 #define EXTENSION(name, handler)
 #include "guest/opencl/calls.def"
 #undef CORE

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <thread>
 
+#include "guest/trace.h"
+
 namespace gpuslice::guest {
 namespace {
 
@@ -17,6 +19,32 @@ constexpr Duration kLongestPause = 1ms;
 /// Closer waits cost more of the device's time; further ones delay a higher slice for longer.
 constexpr Duration kBrakeSpacing = 125us;
 constexpr Duration kExitPatience = 1s;
+
+/// Traces a launch's sleeps, as one wait for as long as their reason is the same.
+class Waits {
+ public:
+  explicit Waits(size_t device) : device_(static_cast<uint8_t>(device)) {}
+  Waits(const Waits&) = delete;
+  Waits& operator=(const Waits&) = delete;
+  ~Waits() { add({}, {}, {}); }
+
+  void add(std::string_view reason, Time from, Time to) {
+    if (reason != reason_) {
+      TraceRing* ring = gpuslice_trace_1();
+      if (ring != nullptr && !reason_.empty())
+        ring->push({TraceEvent::kWait, device_, ring->name(reason_), from_, to_ - from_});
+      reason_ = reason;
+      from_ = from;
+    }
+    to_ = to;
+  }
+
+ private:
+  uint8_t device_;
+  std::string_view reason_;
+  Time from_;
+  Time to_;
+};
 
 }  // namespace
 
@@ -43,6 +71,8 @@ void DevicePacer::stop() noexcept {
     std::this_thread::sleep_for(100us);
   }
   board_.write({}, true);
+  if (gpuslice_trace_1() == nullptr) return;
+  for (Queue* queue : queues_) queue->state();  // which traces the last kernels
 }
 
 void DevicePacer::abandon() noexcept {
@@ -76,6 +106,7 @@ void DevicePacer::admit(Queue& queue) noexcept {
   if (arrived - planned_at_ < plan_.valid_for && turns_.seat().is(Seat::kActive) && has_room(queue))
     return let_through(queue, arrived);
 
+  Waits waits(device_);
   for (Time now = arrived; !stopped_ && queue.attached;) {
     wanted_at_ = now;
     replan(now, true);
@@ -95,6 +126,8 @@ void DevicePacer::admit(Queue& queue) noexcept {
     }
 
     const bool by_policy = plan_.horizon == Duration{};
+    // Below a higher priority, work is also held in its queue, and then a thread waits for room there.
+    const std::string_view reason = resume_at_ ? "cap" : turns_.outranked() ? "priority" : by_policy ? "weight" : "";
     const Duration timeout = pause(queue, now, now - arrived);
     const Bell bell = board_.bell();
     ++waiters_;
@@ -103,6 +136,7 @@ void DevicePacer::admit(Queue& queue) noexcept {
     lock.lock();
     --waiters_;
     const Time slept_at = std::exchange(now, Clock::now());
+    waits.add(reason, slept_at, now);
     if (by_policy) {
       for (const Level& level : levels_) level.meter(device_).add_held(slept_at, now);
     }

@@ -10,6 +10,7 @@
 #include "guest/preload/home.h"
 #include "guest/preload/level.h"
 #include "guest/slice.h"
+#include "guest/trace.h"
 
 namespace gpuslice::guest {
 namespace {
@@ -70,15 +71,19 @@ class Tenant final : public Slice {
       if (!levels_[i].ledger.charge(levels_[i].index[device], size, levels_[i].limit(device))) {
         release_from(std::span(levels_).first(i), device, size);
         for (const Level& level : levels_) level.meter(device).note_refusal();
+        trace(TraceEvent::kRefusal, device, "allocation refused", Clock::now(), {}, static_cast<int64_t>(size.count));
         return false;
       }
     }
     ever_charged_[device].store(true, std::memory_order_relaxed);
+    trace_memory(device);
     return true;
   }
 
   void release(size_t device, Bytes size) noexcept override {
-    if (!inherited_) release_from(levels_, device, size);
+    if (inherited_) return;
+    release_from(levels_, device, size);
+    trace_memory(device);
   }
 
   [[nodiscard]] bool ever_charged(size_t device) const noexcept override { return ever_charged_[device]; }
@@ -95,11 +100,13 @@ class Tenant final : public Slice {
     for (Level& level : levels_) level.ledger.report(level.index[device], use);
   }
 
-  void note_moving(size_t device, Duration time) noexcept override {
+  void note_moving(size_t device, Duration time, bool inward) noexcept override {
+    trace(TraceEvent::kSwap, device, inward ? "swap in" : "swap out", Clock::now() - time, time);
     for (const Level& level : levels_) level.meter(device).add_moving(time);
   }
 
   void note_held(size_t device, Time from, Time to) noexcept override {
+    trace(TraceEvent::kWait, device, "swap", from, to - from);
     for (const Level& level : levels_) level.meter(device).add_held(from, to);
   }
 
@@ -146,6 +153,25 @@ class Tenant final : public Slice {
   }
 
  private:
+  void trace(TraceEvent::Kind kind, size_t device, std::string_view name, Time start, Duration length,
+             int64_t value = 0) const {
+    if (trace_ == nullptr) return;
+    trace_->push({kind,
+                  static_cast<uint8_t>(device),
+                  trace_->name(name),
+                  start,
+                  length,
+                  value,
+                  {},
+                  kind == TraceEvent::kWait ? TraceEvent::kSwapTrack : 0});
+  }
+
+  void trace_memory(size_t device) const {
+    if (trace_ == nullptr) return;
+    const Bytes used = guarded(Bytes{}, [&] { return levels_.front().ledger.used(device); });
+    trace(TraceEvent::kMemory, device, "memory", Clock::now(), {}, static_cast<int64_t>(used.count));
+  }
+
   static void stop_pacers() {
     Tenant* self = PerProcess<Tenant>::peek();
     if (self == nullptr) return;
@@ -171,6 +197,7 @@ class Tenant final : public Slice {
   std::vector<Device> devices_;
   /// Innermost first.
   std::vector<Level> levels_;
+  TraceRing* const trace_ = gpuslice_trace_1();
   bool inherited_ = false;
   std::mutex mutex_;
   std::atomic<bool> has_accounts_{false};

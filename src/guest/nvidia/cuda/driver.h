@@ -31,8 +31,11 @@ struct Driver {
   GPUSLICE_CALL(cuDevicePrimaryCtxRelease);
   GPUSLICE_CALL(cuEventCreate);
   GPUSLICE_CALL(cuEventDestroy_v2);
+  GPUSLICE_CALL(cuEventElapsedTime);
   GPUSLICE_CALL(cuEventQuery);
   GPUSLICE_CALL(cuEventRecord);
+  GPUSLICE_CALL(cuFuncGetName);
+  GPUSLICE_CALL(cuKernelGetName);
   GPUSLICE_CALL(cuMemAddressFree);
   GPUSLICE_CALL(cuMemAddressReserve);
   GPUSLICE_CALL(cuMemCreate);

@@ -21,6 +21,12 @@ enum Row : size_t {
   kRows
 };
 
+constexpr std::array<std::string_view, kRows> kNames{
+#define ROW(symbol, ...) #symbol,
+#include "guest/nvidia/cuda/calls.def"
+#undef ROW
+};
+
 /// The driver's own functions; null where it is older than the call.
 const std::array<void*, kRows> kReal{
 #define ROW(symbol, ...) driver_symbol(#symbol),
@@ -35,7 +41,22 @@ template <Row kRow, class Handler, bool kPerThread, class... Args>
 struct Hook<kRow, Handler, kPerThread, CUresult(Args...)> {
   static CUresult call(Args... args) noexcept {
     auto* real = reinterpret_cast<CUresult (*)(Args...)>(kReal[kRow]);
-    return real != nullptr ? Handler::template call<kPerThread>(real, args...) : CUDA_ERROR_NOT_SUPPORTED;
+    if (real == nullptr) return CUDA_ERROR_NOT_SUPPORTED;
+    if (trace == nullptr) [[likely]]
+      return handle(real, args...);
+    TracedCall traced(*trace, kNames[kRow]);
+    // A context's events go with it.
+    if (std::is_same_v<Handler, DestroyContext> || std::is_same_v<Handler, ReleasePrimary>) Streams::trace_finished();
+    return traced.returns(handle(in_driver, args...));
+  }
+
+  static CUresult handle(CUresult (*real)(Args...), Args... args) noexcept {
+    return Handler::template call<kPerThread>(real, args...);
+  }
+
+  static CUresult in_driver(Args... args) {
+    const TracedCall::InDriver timed(kNames[kRow]);
+    return reinterpret_cast<CUresult (*)(Args...)>(kReal[kRow])(args...);
   }
 };
 
@@ -62,15 +83,14 @@ template <class Handler>
 constexpr bool kTouches = std::is_same_v<Handler, Launch> || std::is_same_v<Handler, Transfer>;
 
 struct Entry {
-  std::string_view symbol;
   void* hook;
   bool paces;
   bool touches;
 };
 
 const std::array<Entry, kRows> kEntries{
-#define ROW(symbol, type, handler, per_thread)                                                                      \
-  Entry{#symbol, reinterpret_cast<void*>(HOOK(symbol, type, handler, per_thread)), std::is_same_v<handler, Launch>, \
+#define ROW(symbol, type, handler, per_thread)                                                             \
+  Entry{reinterpret_cast<void*>(HOOK(symbol, type, handler, per_thread)), std::is_same_v<handler, Launch>, \
         kTouches<handler>},
 #include "guest/nvidia/cuda/calls.def"
 #undef ROW
@@ -85,8 +105,8 @@ CUresult swap_for_hook(std::string_view name, void*& function) noexcept {
       function = entry.hook;
       return CUDA_SUCCESS;
     }
-    launches |= entry.paces && entry.symbol == name && name.find("Launch") != std::string_view::npos;
-    touches |= entry.touches && entry.symbol == name;
+    launches |= entry.paces && kNames[row] == name && name.find("Launch") != std::string_view::npos;
+    touches |= entry.touches && kNames[row] == name;
   }
   if (!touches) return CUDA_SUCCESS;
   return guarded(CUDA_ERROR_NOT_SUPPORTED, [&] {

@@ -58,20 +58,33 @@ template <class Key, class Call>
     return true;
   });
   if (!can_pace) return CUDA_ERROR_NOT_PERMITTED;
-  if (queue == nullptr) return call();
+  if (queue == nullptr) return call(nullptr);
 
   Pacer& pacer = queue->pacer();
   const bool gated = pacer.gated();
   if (gated) {
-    if (capturing(stream)) return call();  // nothing runs until the graph is launched
+    if (capturing(stream)) return call(nullptr);  // nothing runs until the graph is launched
     pacer.admit(*queue);
   }
-  const CUresult result = call();
+  const CUresult result = call(queue);
   if (gated && result == CUDA_SUCCESS) {
     pacer.record(*queue, key());
   } else {
     pacer.passed_by(*queue);
   }
+  return result;
+}
+
+template <class... Args>
+[[gnu::noinline]] CUresult launch_timed(StreamQueue& queue, CUresult (*real)(Args...), Args... args) noexcept {
+  CUfunction function = nullptr;
+  const auto look = [&]<class T>(T argument) {
+    if constexpr (std::is_same_v<T, CUfunction>) function = argument;
+  };
+  (look(args), ...);
+  const auto launch = queue.before_launch(function, key_among(reinterpret_cast<const void*>(real), args...));
+  const CUresult result = real(args...);
+  if (launch) queue.after_launch(*launch, result == CUDA_SUCCESS);
   return result;
 }
 
@@ -81,7 +94,11 @@ struct Launch {
     return paced(
         or_default<kPerThread>(stream_among(args...)),
         [&] { return key_among(reinterpret_cast<const void*>(real), args...); },
-        [&] { return resident([&] { return real(args...); }); });
+        [&](StreamQueue* queue) {
+          return resident([&] {
+            return trace != nullptr && queue != nullptr ? launch_timed(*queue, real, args...) : real(args...);
+          });
+        });
   }
 };
 
@@ -99,7 +116,7 @@ struct LaunchOnMany {
     const CUDA_LAUNCH_PARAMS& launch = launches[first];
     return paced(
         or_default<false>(launch.hStream), [&] { return work_key(launch.function, launch.gridDimX); },
-        [&] { return pace_from(first + 1, real, launches, count, flags); });
+        [&](StreamQueue*) { return pace_from(first + 1, real, launches, count, flags); });
   }
 };
 

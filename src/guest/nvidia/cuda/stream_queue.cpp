@@ -2,13 +2,14 @@
 
 namespace gpuslice::guest::nvidia {
 
-void StreamQueue::open(Pacer& pacer, CUcontext context, CUstream stream) {
+void StreamQueue::open(Pacer& pacer, size_t device, CUcontext context, CUstream stream) {
   const std::scoped_lock lock(shared_.calls);
   pacer_ = &pacer;
   context_ = context;
   stream_ = stream;
   alive_ = true;
   outlived_ = false;
+  if (trace != nullptr) timer_ = std::make_unique<KernelTimer>(device);
 }
 
 void StreamQueue::outlive_stream() {
@@ -21,6 +22,7 @@ void StreamQueue::lose_context() {
   alive_ = false;
   tail_ = nullptr;
   markers_ = {};
+  timer_.reset();
 }
 
 void StreamQueue::close() {
@@ -31,11 +33,37 @@ void StreamQueue::close() {
   for (CUevent marker : markers_) {
     if (marker != nullptr) driver.cuEventDestroy_v2(marker);
   }
+  if (timer_) timer_->destroy_events();
   lose_context();
+}
+
+std::optional<KernelTimer::Launch> StreamQueue::before_launch(CUfunction function, WorkKey work) noexcept {
+  return guarded<std::optional<KernelTimer::Launch>>(std::nullopt, [&]() -> std::optional<KernelTimer::Launch> {
+    const std::scoped_lock lock(shared_.calls);
+    if (!timer_) return std::nullopt;
+    const DriverScope scope(context_);
+    if (capturing(stream_)) return std::nullopt;
+    return timer_->begin(stream_, kernel_name(function), work);
+  });
+}
+
+void StreamQueue::after_launch(const KernelTimer::Launch& launch, bool started) noexcept {
+  guarded(false, [&] {
+    const std::scoped_lock lock(shared_.calls);
+    if (timer_) timer_->end(stream_, launch, started);
+    return true;
+  });
 }
 
 Queue::State StreamQueue::state() noexcept {
   const std::scoped_lock lock(shared_.calls);
+  const State now = query();
+  if (!timer_ || now == State::kParked) return now;
+  const DriverScope scope(context_);
+  return guarded(now, [&] { return timer_->collect(now == State::kIdle), now; });
+}
+
+Queue::State StreamQueue::query() const {
   if (!alive_) return State::kIdle;
   if (outlived_) return pending(tail_) ? State::kBusy : State::kIdle;
   const DriverScope scope(context_);

@@ -2,9 +2,10 @@
 
 #include <array>
 #include <map>
+#include <memory>
 #include <mutex>
 
-#include "guest/nvidia/cuda/driver.h"
+#include "guest/nvidia/cuda/kernel_timer.h"
 #include "guest/pacer.h"
 
 namespace gpuslice::guest::nvidia {
@@ -25,7 +26,7 @@ class StreamQueue final : public Queue {
   /// Zero while the queue stands for no stream that can be launched on.
   std::atomic<uintptr_t> key{0};
 
-  void open(Pacer& pacer, CUcontext context, CUstream stream);
+  void open(Pacer& pacer, size_t device, CUcontext context, CUstream stream);
   [[nodiscard]] Pacer& pacer() const { return *pacer_; }
   [[nodiscard]] CUcontext context() const { return context_; }
 
@@ -35,12 +36,18 @@ class StreamQueue final : public Queue {
   void lose_context();
   void close();
 
+  /// In a traced slice, these go around each launch. Nothing, if it is not to be traced.
+  std::optional<KernelTimer::Launch> before_launch(CUfunction function, WorkKey work) noexcept;
+  void after_launch(const KernelTimer::Launch& launch, bool started) noexcept;
+
+  /// Also traces the kernels that have finished.
   State state() noexcept override;
   bool mark(size_t slot) noexcept override;
   bool passed(size_t slot) noexcept override;
   bool wait_for(uint32_t* word) noexcept override;
 
  private:
+  [[nodiscard]] State query() const;
   bool record(CUevent& event);
   [[nodiscard]] bool pending(CUevent event) const;
 
@@ -52,6 +59,7 @@ class StreamQueue final : public Queue {
   bool outlived_ = false;
   CUevent tail_ = nullptr;
   std::array<CUevent, Backlog::kBatches> markers_{};
+  std::unique_ptr<KernelTimer> timer_;
 };
 
 }  // namespace gpuslice::guest::nvidia

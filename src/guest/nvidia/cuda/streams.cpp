@@ -18,7 +18,7 @@ StreamQueue* Streams::find_slowly(uintptr_t key, CUstream stream) {
     recycle_finished();
     if (spare_.empty()) spare_.push_back(&all_.emplace_back(shared_));
     StreamQueue& queue = *spare_.back();
-    queue.open(*pacer, context, stream);
+    queue.open(*pacer, placement.device, context, stream);
     if (!pacer->attach(queue)) throw std::bad_alloc();
     spare_.pop_back();
     queue.key = key;
@@ -39,6 +39,13 @@ void Streams::before_destroy(CUstream stream) {
 bool Streams::any_busy() {
   const std::scoped_lock lock(mutex_);
   return std::any_of(all_.begin(), all_.end(), [](StreamQueue& queue) { return queue.state() == Queue::State::kBusy; });
+}
+
+void Streams::trace_finished() noexcept {
+  Streams* self = PerProcess<Streams>::peek();
+  if (self == nullptr) return;
+  const std::scoped_lock lock(self->mutex_);
+  for (StreamQueue& queue : self->all_) queue.state();
 }
 
 void Streams::lose_context(CUcontext context) {

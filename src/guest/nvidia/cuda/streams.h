@@ -27,6 +27,7 @@ class Streams {
   void before_destroy(CUstream stream);
   /// Whether any of them has unfinished work.
   bool any_busy();
+  static void trace_finished() noexcept;
 
   /// Calls `destroy`, which returns the context that is gone, or null, with the monitor kept out of the driver.
   template <class Destroy>

@@ -179,7 +179,7 @@ CUresult Mover::save(std::span<Chunk* const> chunks) {
     CUresult result = CUDA_SUCCESS;
     for (Chunk* chunk : unsaved) result = std::max(result, Chunks::save(*chunk, route.stream));
     result = std::max(driver.cuStreamSynchronize(route.stream), result);
-    store_.slice.note_moving(device, Clock::now() - began);
+    store_.slice.note_moving(device, Clock::now() - began, false);
     if (result != CUDA_SUCCESS) return result;
     for (Chunk* chunk : unsaved) chunk->saved = true;
   }
@@ -267,7 +267,7 @@ Duration Mover::move_in(Bytes keep_free) {
     moved |= brought.count != 0;
     if (!copied) continue;
     driver.cuStreamSynchronize(route->stream);  // a failure sticks to the context, where the program meets it
-    store_.slice.note_moving(device, Clock::now() - began);
+    store_.slice.note_moving(device, Clock::now() - began, true);
     cost_so_far_ += Clock::now() - began;
   }
   lock.unlock();

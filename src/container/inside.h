@@ -2,9 +2,9 @@
 
 #include <string_view>
 
-namespace gpuslice::node {
+namespace gpuslice::container {
 
 /// Where a container sees the state directory.
 constexpr std::string_view kInside = "/.gpuslice";
 
-}  // namespace gpuslice::node
+}  // namespace gpuslice::container

@@ -6,12 +6,12 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "container/inside.h"
 #include "core/error.h"
 #include "core/slice_dir.h"
 #include "devices/opencl/layer_support.h"
-#include "node/inside.h"
 
-namespace gpuslice::node {
+namespace gpuslice::container {
 namespace {
 
 namespace fs = std::filesystem;
@@ -46,12 +46,12 @@ void check_image() {
 }
 
 }  // namespace
-}  // namespace gpuslice::node
+}  // namespace gpuslice::container
 
 int main() {
   try {
-    gpuslice::node::enter_image();
-    gpuslice::node::check_image();
+    gpuslice::container::enter_image();
+    gpuslice::container::check_image();
     return 0;
   } catch (const std::exception& error) {
     gpuslice::say(error.what());

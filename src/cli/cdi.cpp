@@ -1,0 +1,63 @@
+// gpuslice cdi
+#include <filesystem>
+
+#include "cli/admission.h"
+#include "cli/report.h"
+#include "container/edits.h"
+
+namespace gpuslice::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kKind = "gpuslice.local/slice";
+
+std::string spec_link(const SliceDir& dir) { return dir.path() + "/spec"; }
+
+void remove_slice(const Site& site, const std::string& name) {
+  const File lock = site.registry().lock();
+  const std::vector<LiveSlice> slices = site.registry().list();
+  const LiveSlice& slice = own_slice(slices, name);
+  if (slice.record.kind != SliceKind::kStanding)
+    throw flag_error("--remove", name, "that slice was not made by `gpuslice cdi`");
+  if (!slice.processes.empty()) throw flag_error("--remove", name, "a container is still in that slice; stop it first");
+  // Root may be removing another user's, who could have made the link lead anywhere.
+  std::error_code none;
+  const fs::path spec = fs::read_symlink(spec_link(slice.dir), none);
+  if (spec.filename() == fmt::format("gpuslice-slice-{}.json", slice.record.name())) fs::remove(spec);
+  fs::remove_all(slice.dir.path());
+}
+
+}  // namespace
+
+void cdi(const CdiOptions& options) {
+  const Site site;
+  if (site.slice())
+    throw Error("cdi: a container is not inside slice {}, so run this outside it", site.slice()->record.name());
+  if (options.remove) return remove_slice(site, *options.remove);
+  const std::string name = parse_flag("--name", options.slice.name, parse_name).value_or("a");
+  if (std::isalnum(name.front()) == 0 || std::isalnum(name.back()) == 0)
+    throw flag_error("--name", name, "CDI needs a letter or a digit at each end");
+
+  RunOptions request = options.slice;
+  request.command = {"container"};
+  const Admitted slice = admit(site, request, SliceKind::kStanding);
+  try {
+    const container::Libraries libraries(fs::absolute(options.data_dir), slice.inventory);
+    libraries.link(slice.dir);
+    std::vector<Uuid> devices;
+    for (const SliceDevice& entry : slice.record.devices()) devices.push_back(entry.device.uuid);
+    container::Edits edits;
+    edits.add_slice(slice.dir, devices);
+    const fs::path spec = fs::absolute(options.spec_dir) / fmt::format("gpuslice-slice-{}.json", slice.record.name());
+    fs::create_directories(spec.parent_path());
+    fs::create_symlink(spec, spec_link(slice.dir));
+    container::write_cdi_spec(spec, kKind, slice.record.name(), edits, libraries.hook());
+  } catch (const std::exception& error) {
+    fs::remove_all(slice.dir.path());
+    throw Error("cdi: {}; run it as root, or give --spec-dir and --data-dir", printable(error.what()));
+  }
+  print_text(fmt::format("{}={}\n", kKind, slice.record.name()));
+}
+
+}  // namespace gpuslice::cli

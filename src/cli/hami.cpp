@@ -1,0 +1,53 @@
+// Runs a program, which the preloaded guest has handed over, under the limits in HAMi's variables.
+#include <algorithm>
+#include <numeric>
+
+#include "cli/commands.h"
+#include "cli/site.h"
+
+namespace gpuslice::cli {
+namespace {
+
+/// Unset, empty and zero all mean no limit.
+template <class Parser>
+auto variable(const std::string& name, Parser parser) -> std::optional<decltype(parser(""))> {
+  const char* value = getenv(name.c_str());
+  const std::string text = lower(trim(value != nullptr ? value : ""));
+  const size_t after_zeros = text.find_first_not_of('0');
+  if (after_zeros == std::string::npos ||
+      (after_zeros > 0 && text.find_first_not_of("kmg%", after_zeros) == std::string::npos))
+    return std::nullopt;
+  return parse_flag(name, text, parser);
+}
+
+Bytes parse_limit(const std::string& text) { return parse_size(std::isdigit(text.back()) != 0 ? text + "B" : text); }
+
+uint32_t parse_share(const std::string& text) {
+  return parse_count(text.ends_with('%') ? text.substr(0, text.size() - 1) : text, UINT32_MAX);
+}
+
+}  // namespace
+
+int adopt(const std::string& program, const std::vector<std::string>& words) {
+  const std::vector<Device> devices = Site().inventory(false).devices;
+  std::vector<size_t> indices = cuda_visible(devices, getenv("CUDA_VISIBLE_DEVICES"));
+  if (cuda_visible(devices, nullptr).empty()) {
+    indices.resize(devices.size());
+    std::iota(indices.begin(), indices.end(), 0);
+  }
+  if (indices.empty())
+    throw Error("HAMi's CUDA_DEVICE_ variables are set, and there is no device to limit; unset them");
+
+  RunOptions options{.command = words, .program = program};
+  const auto on_all = variable("CUDA_DEVICE_MEMORY_LIMIT", parse_limit);
+  for (const size_t index : indices) {
+    const auto own = variable(fmt::format("CUDA_DEVICE_MEMORY_LIMIT_{}", options.devices.size()), parse_limit);
+    options.devices.push_back(std::to_string(index));
+    options.limits.push_back(std::min(own.value_or(on_all.value_or(Bytes{})), devices[index].total));
+  }
+  if (const auto share = variable("CUDA_DEVICE_SM_LIMIT", parse_share); share && *share < 100)
+    options.settings.compute = fmt::format("{}%", *share);
+  return run(options);
+}
+
+}  // namespace gpuslice::cli

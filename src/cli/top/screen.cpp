@@ -1,0 +1,165 @@
+#include "cli/top/screen.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "core/text.h"
+
+namespace gpuslice::cli {
+namespace {
+
+/// The number that selects it on a terminal.
+enum Ink : uint8_t { kPlain = 0, kBold = 1, kFaint = 2, kRed = 31, kGreen = 32, kYellow = 33, kCyan = 36 };
+
+/// Builds a line from cells, and stops at the edge of the screen.
+class Cells {
+ public:
+  explicit Cells(const Style& style) : style_(style), left_(style.width) {}
+
+  Cells& text(std::string_view value, size_t width, Ink ink = kPlain) {
+    return add(fitted(value, std::min(width, left_)), width, ink);
+  }
+  Cells& number(const std::string& value, size_t width, Ink ink = kPlain) {
+    return text(fmt::format("{:>{}}", value, width), width, ink);
+  }
+
+  Cells& bar(double part, size_t width) {
+    std::string glyphs;
+    const auto full = static_cast<size_t>(std::ceil(std::min(part, 1.0) * static_cast<double>(width)));
+    for (size_t i = 0; i < std::min(width, left_); ++i)
+      glyphs += i < full ? (style_.unicode ? "■" : "#") : (style_.unicode ? "·" : ".");
+    return add(glyphs, width, part > 0.9 ? kRed : part > 0.7 ? kYellow : kGreen);
+  }
+
+  /// Takes the rest of the line, with the newest at its end.
+  Cells& graph(const History& history) {
+    constexpr std::array kBlocks{"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
+    constexpr std::array kMarks{"_", ".", ":", "-", "=", "+", "*", "#"};
+    const size_t shown = std::min(history.size(), left_);
+    std::string glyphs(left_ - shown, ' ');
+    for (size_t i = history.size() - shown; i < history.size(); ++i)
+      glyphs += (style_.unicode ? kBlocks : kMarks).at(std::lround(std::clamp(history[i], 0.0, 1.0) * 7));
+    return add(glyphs, left_, kCyan);
+  }
+
+  [[nodiscard]] size_t left() const { return left_; }
+  [[nodiscard]] const std::string& str() const { return line_; }
+
+ private:
+  Cells& add(const std::string& glyphs, size_t width, Ink ink) {
+    line_ += style_.colour && ink != kPlain ? fmt::format("\033[{}m{}\033[22;39m", int{ink}, glyphs) : glyphs;
+    if (left_ > width) line_ += ' ';
+    left_ -= std::min(left_, width + 1);
+    return *this;
+  }
+
+  const Style& style_;
+  size_t left_;
+  std::string line_;
+};
+
+/// At most five characters.
+std::string brief(Bytes bytes) {
+  auto value = static_cast<double>(bytes.count) / kMiB;
+  for (const char unit : {'M', 'G', 'T'}) {
+    if (value < 1000) return fmt::format("{:.{}f}{}", value, unit != 'M' && value < 99.9 ? 1 : 0, unit);
+    value /= 1024;
+  }
+  return "huge";
+}
+
+std::string brief(Duration time) {
+  const double seconds = ratio(time, 1s);
+  if (seconds < 1000) return fmt::format("{:.{}f}s", seconds, seconds < 99.9 ? 1 : 0);
+  return seconds < 60'000 ? fmt::format("{:.0f}m", seconds / 60) : fmt::format("{:.0f}h", seconds / 3600);
+}
+
+std::string percent(double part) { return fmt::format("{:.0f}%", part * 100); }
+
+double part_of(Bytes used, Bytes whole) {
+  return static_cast<double>(used.count) / static_cast<double>(std::max<uint64_t>(whole.count, 1));
+}
+
+/// Beyond 80 columns, names get half of what is added, and graphs the rest.
+size_t name_width(const Style& style) {
+  return 13 + std::min<size_t>((std::max<size_t>(style.width, 80) - 80) / 2, 30);
+}
+
+std::string heading(const Style& style) {
+  Cells cells(style);
+  cells.text("SLICE", name_width(style), kBold)
+      .text("USER", 6, kBold)
+      .text("MEMORY", 6, kBold)
+      .number("/LIMIT", 10, kBold);
+  for (const auto& [title, width] : {std::pair("USE", 4), {"CAP", 4}, {"WT", 5}, {"PRI", 4}, {"HELD", 5}, {"SWAP", 5}})
+    cells.number(title, width, kBold);
+  return cells.text("HISTORY", cells.left(), kBold).str();
+}
+
+std::string device_line(size_t index, const DeviceView& view, const Style& style) {
+  Cells cells(style);
+  cells.text(fmt::format("{} {}", index, view.device.name()), name_width(style) + 7, kBold)
+      .bar(part_of(view.used, view.device.total), 5)
+      .number(brief(view.used) + "/" + brief(view.device.total), 11, kBold)
+      .number(is_masked(view.device) ? "-" : percent(view.busy), 4, kBold)
+      .number(brief(view.reserved) + " reserved", 27, kFaint);
+  return (is_masked(view.device) ? cells : cells.graph(view.history)).str();
+}
+
+std::string tenant_line(const Tenant& tenant, const Device& device, const Style& style) {
+  Cells cells(style);
+  cells.text(" " + tenant.label, name_width(style))
+      .text(tenant.user, 6)
+      .bar(part_of(tenant.use.memory, tenant.limit.value_or(device.total)), 5)
+      .number(brief(tenant.use.memory) + "/" + (tenant.limit ? brief(*tenant.limit) : "-"), 11);
+  if (tenant.slice.empty()) return cells.text("   in no slice", cells.left(), kYellow).str();
+  const bool at_cap = !tenant.cap.whole() && tenant.use.compute > 0.9 * tenant.cap.value();
+  constexpr std::array kPriorities{"low", "-", "high"};
+  cells
+      .number(tenant.suspended ? "susp"
+              : tenant.timed   ? percent(tenant.use.compute)
+                               : "-",
+              4, at_cap ? kYellow : kPlain)
+      .number(tenant.cap.whole() ? "-" : percent(tenant.cap.value()), 4)
+      .number(std::to_string(tenant.weight), 5)
+      .number(kPriorities.at(static_cast<size_t>(tenant.priority)), 4)
+      .number(brief(tenant.use.held), 5)
+      .number(tenant.swappable ? brief(tenant.use.swap.swapped) : "-", 5);
+  return (tenant.timed ? cells.graph(tenant.history) : cells).str();
+}
+
+bool comes_before(const Tenant& a, const Tenant& b, std::string_view order) {
+  if (order == "name") return a.label < b.label;
+  if (order == "memory") return a.use.memory > b.use.memory;
+  if (order == "use") return a.use.compute > b.use.compute;
+  return order == "held" && a.use.held > b.use.held;
+}
+
+}  // namespace
+
+std::string fitted(std::string_view text, size_t width) {
+  std::string safe(text);
+  std::ranges::replace_if(
+      safe, [](char c) { return c < ' ' || c > '~'; }, '?');
+  if (safe.size() > width && width > 0) safe[width - 1] = '~';
+  safe.resize(width, ' ');
+  return safe;
+}
+
+std::vector<Line> draw(std::vector<DeviceView> views, const Style& style, size_t order, const std::string& filter) {
+  std::vector<Line> lines{{heading(style)}};
+  for (size_t index = 0; index < views.size(); ++index) {
+    DeviceView& view = views[index];
+    lines.push_back({device_line(index, view, style)});
+    std::ranges::stable_sort(view.tenants,
+                             [&](const Tenant& a, const Tenant& b) { return comes_before(a, b, kOrders.at(order)); });
+    for (const Tenant& tenant : view.tenants) {
+      if (lower(tenant.label + "\n" + tenant.user).find(lower(filter)) != std::string::npos)
+        lines.push_back({tenant_line(tenant, view.device, style), tenant.slice, index});
+    }
+  }
+  return lines;
+}
+
+}  // namespace gpuslice::cli

@@ -1,0 +1,95 @@
+#include "cli/top/snapshot.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "cli/report.h"
+#include "core/reservations.h"
+#include "devices/nvidia/nvml_api.h"
+
+#define NVML(name) GPUSLICE_FIND(*nvml_, name)
+
+namespace gpuslice::cli {
+namespace {
+
+constexpr size_t kRemembered = 120;
+constexpr unsigned kMostProcesses = 1024;
+
+Tenant outsider(const nvmlProcessInfo_t& process) {
+  const std::string directory = fmt::format("/proc/{}", process.pid);
+  std::string command;
+  std::getline(std::ifstream(directory + "/comm"), command);
+  struct stat status {};
+  const bool sized = process.usedGpuMemory != static_cast<unsigned long long>(NVML_VALUE_NOT_AVAILABLE);
+  return {.label = fmt::format("{} {}", process.pid, command),
+          .user = stat(directory.c_str(), &status) == 0 ? user_name(status.st_uid) : "?",
+          .use = {.memory = {sized ? process.usedGpuMemory : 0}}};
+}
+
+}  // namespace
+
+Watcher::Watcher() : devices_(site_.inventory(false).devices), nvml_(devices::Library("libnvidia-ml.so.1")) {
+  if (!*nvml_ || std::ranges::none_of(devices_, can_swap) || NVML(nvmlInit_v2)() != NVML_SUCCESS) nvml_.reset();
+}
+
+void Watcher::add_outsiders(DeviceView& view, const std::vector<LiveSlice>& slices) const {
+  nvmlDevice_t handle = nullptr;
+  if (!nvml_ || NVML(nvmlDeviceGetHandleByUUID)(view.device.id().c_str(), &handle) != NVML_SUCCESS) return;
+  nvmlMemory_v2_t memory{.version = nvmlMemory_v2};
+  if (NVML(nvmlDeviceGetMemoryInfo_v2)(handle, &memory) == NVML_SUCCESS)
+    view.used = std::max(view.used, Bytes{memory.used});
+  std::vector<nvmlProcessInfo_t> processes(kMostProcesses);
+  unsigned count = kMostProcesses;
+  if (NVML(nvmlDeviceGetComputeRunningProcesses_v3)(handle, &count, processes.data()) != NVML_SUCCESS) return;
+  for (const nvmlProcessInfo_t& process : std::span(processes).first(count)) {
+    // A container's processes are listed in their slice under PIDs of their own.
+    const std::string contained = fmt::format("/proc/{}/root/.gpuslice", process.pid);
+    const auto has = [&](const LiveSlice& slice) {
+      return std::ranges::count(slice.processes, static_cast<pid_t>(process.pid)) != 0;
+    };
+    if (std::ranges::none_of(slices, has) && access(contained.c_str(), F_OK) != 0)
+      view.tenants.push_back(outsider(process));
+  }
+}
+
+std::vector<DeviceView> Watcher::look() {
+  const std::vector<LiveSlice> slices = site_.registry().list();
+  decltype(histories_) kept;
+  const auto extend = [&](size_t device, uint64_t slice, double share) {
+    History& history = kept[{device, slice}] = std::move(histories_[{device, slice}]);
+    history.push_back(share);
+    if (history.size() > kRemembered) history.pop_front();
+    return history;
+  };
+
+  std::vector<DeviceView> views;
+  for (const Device& device : devices_) views.push_back({device, {}, Reservations(slices, device.uuid).total()});
+  for (const LiveSlice& slice : slices) {
+    if (slice.record.kind == SliceKind::kAdvert) continue;
+    const std::vector<DeviceUse> uses = read_use(slice);
+    for (size_t i = 0; i < views.size(); ++i) {
+      const Device& device = devices_[i];
+      const auto index = slice.record.find(device.uuid);
+      if (!index) continue;
+      const DeviceUse& use = uses[*index];
+      views[i].tenants.push_back({slice.record.name(), slice.record.name(), user_name(slice.owner), use,
+                                  slice.limit(device.uuid), slice.cap(device.uuid), slice.outermost().weight.get(),
+                                  slice.outermost().priority.get(), slice.swappable(), slice.suspended(),
+                                  !is_masked(device), extend(i, slice.record.id, use.compute)});
+      if (!slice.enclosing.empty()) continue;
+      views[i].used += use.resident();
+      views[i].busy = std::min(1.0, views[i].busy + use.compute);
+    }
+  }
+  for (size_t i = 0; i < views.size(); ++i) {
+    views[i].history = extend(i, 0, views[i].busy);
+    add_outsiders(views[i], slices);
+  }
+  histories_ = std::move(kept);
+  return views;
+}
+
+}  // namespace gpuslice::cli

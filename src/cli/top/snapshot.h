@@ -1,0 +1,59 @@
+// What `top` shows, as figures.
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "cli/site.h"
+#include "core/use.h"
+#include "devices/library.h"
+
+namespace gpuslice::cli {
+
+/// Parts of a device's time, oldest first.
+using History = std::deque<double>;
+
+/// A slice on one device, or a process that is in none.
+struct Tenant {
+  /// Empty for a process.
+  std::string slice;
+  std::string label;
+  std::string user;
+  DeviceUse use;
+  std::optional<Bytes> limit;
+  Fraction cap;
+  uint32_t weight = kDefaultWeight;
+  Priority priority = Priority::kNormal;
+  bool swappable = false;
+  bool suspended = false;
+  bool timed = false;
+  History history;
+};
+
+struct DeviceView {
+  Device device;
+  Bytes used;
+  Bytes reserved;
+  double busy = 0;
+  History history;
+  std::vector<Tenant> tenants;
+};
+
+class Watcher {
+ public:
+  Watcher();
+  /// Each call adds a point to the histories.
+  std::vector<DeviceView> look();
+
+ private:
+  void add_outsiders(DeviceView& view, const std::vector<LiveSlice>& slices) const;
+
+  Site site_;
+  std::vector<Device> devices_;
+  /// Empty unless it has started.
+  std::optional<devices::Library> nvml_;
+  /// By device, and by slice or zero.
+  std::map<std::pair<size_t, uint64_t>, History> histories_;
+};
+
+}  // namespace gpuslice::cli
