@@ -14,6 +14,7 @@ def pytest_addoption(parser):
     parser.addoption("--build", default="build", help="the build directory to test")
     parser.addoption("--real-gpu", action="store_true", help="use the NVIDIA GPU in place of the test driver")
     parser.addoption("--cluster", action="store_true", help="run the tests that need a real Kubernetes, and no others")
+    parser.addoption("--packages", action="store_true", help="test what scripts/package made, and nothing else")
     parser.addoption("--patience", type=int, default=600, help="seconds after which a test counts as hung")
     parser.addoption("--sanitizer", default="", help="the runtime library that the build needs preloaded")
 
@@ -28,7 +29,7 @@ def pytest_collection_modifyitems(config, items):
         item
         for item in items
         if any(unfit.get(mark.name) for mark in item.iter_markers())
-        or (item.path.parent.name == "cluster") != config.getoption("--cluster")
+        or any((item.path.parent.name == suite) != config.getoption(suite) for suite in ("cluster", "packages"))
     ]
     config.hook.pytest_deselected(items=dropped)
     items[:] = [item for item in items if item not in dropped]

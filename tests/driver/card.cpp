@@ -15,7 +15,9 @@ namespace test_driver::card {
 namespace {
 
 /// A process's account counts while it locks the byte with the account's number.
-using Account = std::array<std::atomic<size_t>, kGpus.size()>;
+struct Account : std::array<std::atomic<size_t>, kGpus.size()> {
+  std::atomic<pid_t> pid;
+};
 using Accounts = std::array<Account, 1024>;
 
 int open_file() {
@@ -49,6 +51,7 @@ Account& own_account() {
     if (mmap(nullptr, 1, PROT_NONE, MAP_SHARED, fd, 0) == MAP_FAILED) std::abort();
     close(fd);
     for (auto& bytes : shared().accounts.at(number)) bytes = 0;
+    shared().accounts.at(number).pid = getpid();
     return shared().accounts.at(number);
   }();
   return account;
@@ -56,15 +59,22 @@ Account& own_account() {
 
 size_t used(size_t gpu) {
   size_t sum = 0;
-  for (size_t number = 0; number < shared().accounts.size(); ++number) {
-    const size_t bytes = shared().accounts[number].at(gpu);
-    flock lock = byte(number);
-    if (bytes != 0 && fcntl(shared().fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK) sum += bytes;
-  }
+  for (const auto& [pid, bytes] : holders(gpu)) sum += bytes;
   return sum;
 }
 
 }  // namespace
+
+std::vector<std::pair<pid_t, size_t>> holders(size_t gpu) {
+  std::vector<std::pair<pid_t, size_t>> found;
+  for (size_t number = 0; number < shared().accounts.size(); ++number) {
+    const size_t bytes = shared().accounts[number].at(gpu);
+    flock lock = byte(number);
+    if (bytes != 0 && fcntl(shared().fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK)
+      found.emplace_back(shared().accounts[number].pid, bytes);
+  }
+  return found;
+}
 
 size_t free_bytes(size_t gpu) { return kGpus.at(gpu).total - std::min(kGpus.at(gpu).total, used(gpu)); }
 

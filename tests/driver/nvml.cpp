@@ -132,3 +132,10 @@ API nvmlDeviceGetFieldValues(nvmlDevice_t device, int, nvmlFieldValue_t* value) 
   value->value.uiVal = NVML_GPU_RECOVERY_ACTION_NONE;
   return device == handle_of(kGpus[0]) && current_xid() == 79 ? NVML_ERROR_GPU_IS_LOST : NVML_SUCCESS;
 }
+
+API nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned* count, nvmlProcessInfo_t* infos) {
+  const auto all = card::holders(&gpu_of(device) - kGpus.data());
+  if (std::exchange(*count, static_cast<unsigned>(all.size())) < all.size()) return NVML_ERROR_INSUFFICIENT_SIZE;
+  for (const auto& [pid, bytes] : all) *infos++ = {static_cast<unsigned>(pid), bytes};
+  return NVML_SUCCESS;
+}

@@ -1,0 +1,86 @@
+"""Each package, installed away from the checkout, does the main job."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from harness import GIB, ROOT, python
+
+NOBODY = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
+
+
+def made(pattern):
+    [path] = (ROOT / "build/dist").glob(pattern)
+    return path
+
+
+def wheel(prefix, _build):
+    copy = shutil.copy(made("gpuslice-*-py3-none-manylinux_2_28_x86_64.whl"), prefix)
+    subprocess.run([os.path.realpath(sys.executable), "-m", "venv", prefix], check=True, cwd=prefix, **NOBODY)
+    install = [prefix / "bin/pip", "install", "--quiet", "--no-index", "--no-cache-dir", copy]
+    subprocess.run(install, check=True, cwd=prefix, env={"HOME": prefix}, **NOBODY)
+    return prefix
+
+
+def deb(prefix, _build):
+    for name in ("updates", "info"):
+        (prefix / "var/lib/dpkg" / name).mkdir(parents=True)
+    subprocess.run(
+        ["dpkg", f"--root={prefix}", "--force-depends,not-root", "-i", made("gpuslice_*_amd64.deb")], check=True
+    )
+    return prefix / "usr"
+
+
+def cmake(prefix, build):
+    subprocess.run(["cmake", "--install", build, "--prefix", prefix], check=True)
+    return prefix
+
+
+@pytest.mark.parametrize("install", [wheel, deb, cmake])
+def test_it_runs_the_main_job_with_no_root(opencl, install):
+    for directory in (prefix := opencl.home / "prefix", opencl.state, scratch := opencl.home / "scratch"):
+        directory.mkdir()
+        directory.chmod(0o1777)
+    root = install(prefix, opencl.build)
+    assert (root / "share/man/man1/gpuslice.1").exists()
+    version, opencl.binary = opencl.gpuslice("--version"), root / "bin/gpuslice"
+    assert opencl.gpuslice("--version") == version
+
+    shutil.copy(ROOT / "tests/clients/cl.py", scratch)
+    opencl.environment |= {"HOME": str(scratch), "PYTHONPATH": str(scratch), "POCL_DEVICES": "pthread"}
+    _, *program = python("""
+        from cl import *
+        work = Work()
+        print(info(cl.clGetDeviceInfo, work.device, MEMORY_SIZE), work.buffer(2**30))
+        print({line.split()[-1].split("/lib/")[0] for line in open("/proc/self/maps") if "libgpuslice" in line})
+    """)
+    output = opencl.run(
+        "--memory 1G --compute 25%", [os.path.realpath(sys.executable), *program], cwd=scratch, **NOBODY
+    )
+    assert output == f"{GIB} -4\n{{'{root}'}}\n"
+
+
+def test_the_wheel_needs_only_what_manylinux_2_28_promises(tmp_path):
+    zipfile.ZipFile(made("*.whl")).extractall(tmp_path)
+    programs = [path for path in tmp_path.rglob("*") if path.is_file() and path.read_bytes().startswith(b"\x7fELF")]
+    assert len(programs) == 7
+    for path in programs:
+        headers = subprocess.check_output(["readelf", "--dynamic", "--version-info", path], text=True)
+        assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", headers)), default=0) <= 28, path
+        for needed in re.findall(r"Shared library: \[(.*)\]", headers):
+            assert re.match(r"lib(c|m|dl|pthread)\.so|ld-linux|libgpuslice", needed), path
+
+
+def test_the_command_runs_on_glibc_2_28(machine, tmp_path):
+    create = ["micromamba", "create", "-qy", "--no-deps", "--override-channels", "-c", "conda-forge"]
+    subprocess.run([*create, "-p", tmp_path / "conda", "sysroot_linux-64=2.28"], check=True)
+    old = tmp_path / "conda/x86_64-conda-linux-gnu/sysroot/lib64"
+    command = [old / "ld-linux-x86-64.so.2", "--inhibit-cache", "--library-path", old, machine.binary]
+    assert machine.spawn([*command, "ps", "--json"]).finish() == machine.gpuslice("ps", "--json")
+    process = machine.spawn([*command, "set", "job", "--weight", "0"])
+    process.finish(125)
+    assert "--weight 0: " in process.errors_text
