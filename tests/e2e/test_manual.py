@@ -29,7 +29,7 @@ def test_completion(cuda, shell):
     (cuda.home / "_gpuslice").symlink_to(ROOT / "packaging/gpuslice.zsh")
     start, load = {
         "bash": ("bash --norc", f". {ROOT}/packaging/gpuslice.bash"),
-        "zsh": ("zsh -f", f"fpath+=({cuda.home}); autoload compinit; compinit -uD"),
+        "zsh": ("zsh -f", f"fpath+=({cuda.home}); autoload compinit; compinit -u -D"),
     }[shell]
 
     def tmux(*words):
