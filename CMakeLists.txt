@@ -30,7 +30,7 @@ if(NOT EXISTS "${GPUSLICE_NVIDIA_INCLUDE}/cuda.h")
 endif()
 
 find_package(CLI11 REQUIRED)
-find_package(fmt REQUIRED)
+find_path(FMT_INCLUDE_DIR fmt/format-inl.h REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
 

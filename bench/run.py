@@ -11,6 +11,7 @@ import sharing_checks as sharing
 import swap_checks as swap
 from link_checks import bandwidth
 from rig import Rig
+from tool_checks import trace_cost
 from torch_checks import pytorch
 from workers import Json
 
@@ -19,7 +20,7 @@ CHECKS: dict[str, Callable[[Rig], Json]] = {
     for check in (
         *(cost.memory, cost.calls, cost.estimate, cost.cpu, sharing.cap, sharing.weights, sharing.lengths),
         *(sharing.crowd, sharing.packing, sharing.latency, sharing.takeover, sharing.timeline, pytorch),
-        *(swap.oversubscribed, swap.wake, swap.swap_cost, bandwidth),
+        *(swap.oversubscribed, swap.wake, swap.swap_cost, bandwidth, trace_cost),
     )
 }
 
@@ -36,7 +37,16 @@ def main() -> None:
         parser.error(f"no check is called {name}")
 
     rig = Rig(args.gpuslice, args.probe, args.seconds, compare=not args.quick)
-    if set(args.checks or CHECKS) - {"memory", "calls", "pytorch", "oversubscribed", "wake", "swap_cost", "bandwidth"}:
+    if set(args.checks or CHECKS) - {
+        "memory",
+        "calls",
+        "pytorch",
+        "oversubscribed",
+        "wake",
+        "swap_cost",
+        "bandwidth",
+        "trace_cost",
+    }:
         rig.alone("short")  # now, while nothing else runs
     failed = False
     for name in args.checks or CHECKS:

@@ -1,10 +1,11 @@
 add_library(gpuslice_core STATIC
   core/allotment.cpp core/backlog.cpp core/board.cpp core/company.cpp core/demand.cpp core/device.cpp
-  core/environment.cpp core/error.cpp core/host_memory.cpp core/ledger.cpp core/masks.cpp core/meter.cpp
-  core/posix.cpp core/record.cpp core/registry.cpp core/reservations.cpp core/residency.cpp core/slice_dir.cpp
-  core/text.cpp core/trace_ring.cpp core/turns.cpp core/units.cpp core/use.cpp)
+  core/environment.cpp core/error.cpp core/format.cpp core/host_memory.cpp core/ledger.cpp core/masks.cpp
+  core/meter.cpp core/posix.cpp core/record.cpp core/registry.cpp core/reservations.cpp core/residency.cpp
+  core/slice_dir.cpp core/text.cpp core/trace_ring.cpp core/turns.cpp core/units.cpp core/use.cpp)
 target_include_directories(gpuslice_core PUBLIC .)
-target_link_libraries(gpuslice_core PUBLIC fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(gpuslice_core SYSTEM PUBLIC "${FMT_INCLUDE_DIR}")
+target_link_libraries(gpuslice_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 # The names under which a slice's directory links the real libraries.
 set(real_cuda gpuslice-real-cuda)

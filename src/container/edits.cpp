@@ -69,6 +69,7 @@ Libraries::Libraries(const std::string& data_dir, const devices::Inventory& inve
 std::string Libraries::hook() const { return fmt::format("{}/{}", host_dir_, kHookName); }
 
 void Libraries::link(const SliceDir& dir) const {
+  fs::permissions(dir.ledger(), static_cast<fs::perms>(0666));  // a container may run as any user
   // A container that restarts after an upgrade must get the libraries that its links were made for.
   fs::create_directory_symlink(host_dir_, dir.path() + "/libraries");
   std::string preload;

@@ -32,6 +32,7 @@ class Libraries {
   Libraries(const std::string& data_dir, const devices::Inventory& inventory);
 
   /// Fills the slice's lib directory, and writes its ld.so.preload. Their paths are the container's.
+  /// Opens its ledger to every user.
   void link(const SliceDir& dir) const;
   [[nodiscard]] std::string hook() const;
 

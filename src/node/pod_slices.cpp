@@ -113,7 +113,6 @@ void PodSlices::create(const Grant& grant) {
   const auto masked = [](const Grant::Part& part) { return is_masked(part.card->device); };
   if (std::any_of(grant.parts.begin(), grant.parts.end(), masked)) place_masks(record, neighbours());
   (void)Registry::create(dir, record);
-  fs::permissions(dir.ledger(), static_cast<fs::perms>(0666));  // a container may run as any user
   libraries_.link(dir);
   const std::string key = text_of(grant.key);
   File::create(key_path(dir), std::as_bytes(std::span(key)), key.size());

@@ -34,12 +34,13 @@ class Cells {
 
   /// Takes the rest of the line, with the newest at its end.
   Cells& graph(const History& history) {
-    constexpr std::array kBlocks{"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
-    constexpr std::array kMarks{"_", ".", ":", "-", "=", "+", "*", "#"};
+    constexpr std::array kBlocks{"▁", "▂", "▃", "▄", "▅", "▆", "▇"};  // a full one would join the row above
+    constexpr std::array kMarks{"_", ".", ":", "-", "=", "+", "#"};
     const size_t shown = std::min(history.size(), left_);
     std::string glyphs(left_ - shown, ' ');
     for (size_t i = history.size() - shown; i < history.size(); ++i)
-      glyphs += (style_.unicode ? kBlocks : kMarks).at(std::lround(std::clamp(history[i], 0.0, 1.0) * 7));
+      glyphs +=
+          (style_.unicode ? kBlocks : kMarks).at(std::lround(std::clamp(history[i], 0.0, 1.0) * (kBlocks.size() - 1)));
     return add(glyphs, left_, kCyan);
   }
 

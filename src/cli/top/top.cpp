@@ -27,6 +27,12 @@ constexpr std::array<Change, 4> kChanges{{{'m', "memory (as in 8G)", &SettingFla
                                           {'w', "weight (1 to 10000)", &SettingFlags::weight},
                                           {'p', "priority (high, normal or low)", &SettingFlags::priority}}};
 
+/// Up to its first colour: a bar or a graph would turn into its opposite.
+std::string highlighted(const std::string& line) {
+  const size_t plain = std::min(line.find('\033'), line.size());
+  return fmt::format("\033[7m>{}\033[27m{}", line.substr(1, plain - 1), line.substr(plain));
+}
+
 /// What the keys have chosen.
 class Controls {
  public:
@@ -67,9 +73,7 @@ class Controls {
     const size_t place = chosen != lines.end() ? chosen - lines.begin() : 0;
     std::vector<std::string> rows{lines.front().text};
     for (size_t i = std::max(place, room) - room + 1; rows.size() <= room; ++i) {
-      rows.push_back(i >= lines.size() ? ""
-                     : i == place      ? "\033[7m>" + lines[i].text.substr(1) + "\033[27m"
-                                       : lines[i].text);
+      rows.push_back(i >= lines.size() ? "" : i == place ? highlighted(lines[i].text) : lines[i].text);
     }
     rows.insert(rows.end(), footer.begin(), footer.end());
     return rows;
