@@ -87,7 +87,7 @@ Edits PodSlices::ensure(const Grant& grant) {
 
 std::vector<Record> PodSlices::neighbours() const {
   std::vector<Record> records = outermost_records(registry_.list());
-  std::erase_if(records, [](const Record& record) { return record.kind != SliceKind::kCommand; });
+  std::erase_if(records, [](const Record& record) { return record.kind == SliceKind::kPod; });
   for (const auto& [key, entry] : entries_) {
     const std::string path = dir_of(key).record();
     if (const File file = File::try_open(path.c_str(), O_RDONLY)) records.push_back(Record::read(file, path));

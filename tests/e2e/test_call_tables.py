@@ -40,3 +40,10 @@ def test_every_call_that_allocates_launches_or_takes_an_address_is_classified(bu
     excused, ours = set(reasons.split()), hooked()
     assert sorted(call for call in calls - ours if call.partition("_")[0] not in excused) == []
     assert excused & ours == set()
+
+
+def test_every_hsa_call_that_allocates_or_makes_a_queue_is_hooked():
+    calls = declared("hsa/hsa_ext_amd.h", r"hsa_\w*(?:allocate|queue_create|handle_create|cu_set_mask)")
+    assert len(calls) >= 4
+    # A soft queue is run by the program's own threads.
+    assert {re.sub("^hsa_(amd_)?", "", call) for call in calls} - hooked() == {"soft_queue_create"}
