@@ -92,7 +92,7 @@ class Buffer:
 def hold(mib, kind="plain"):
     """False if the device is out of memory."""
     try:
-        buffers.append(Buffer(int(mib * MIB), kind))
+        buffers.append(Buffer(int(mib * MIB) // 4 * 4, kind))
     except MemoryError:
         return False
     return True
