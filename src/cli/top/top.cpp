@@ -128,22 +128,25 @@ class Controls {
   std::string message_;
 };
 
-bool is_set(const char* name) { return getenv(name) != nullptr && *getenv(name) != '\0'; }
+std::string_view variable(const char* name) {
+  const char* value = getenv(name);
+  return value != nullptr ? value : "";
+}
 
 }  // namespace
 
 void top() {
   (void)std::setlocale(LC_CTYPE, "");
   Style style{.unicode = std::string_view(nl_langinfo(CODESET)) == "UTF-8"};
-  if (isatty(STDOUT_FILENO) == 0 || isatty(STDIN_FILENO) == 0 || !is_set("TERM") ||
-      std::string_view(getenv("TERM")) == "dumb") {
+  if (isatty(STDOUT_FILENO) == 0 || isatty(STDIN_FILENO) == 0 || variable("TERM").empty() ||
+      variable("TERM") == "dumb") {
     style.width = 120;
     for (const Line& line : draw(Watcher().look(), style, 0, ""))
       print_text(line.text.substr(0, line.text.find_last_not_of(' ') + 1) + "\n");
     return;
   }
 
-  style.colour = !is_set("NO_COLOR");
+  style.colour = variable("NO_COLOR").empty();
   Terminal terminal;
   Watcher watcher;
   Controls controls;

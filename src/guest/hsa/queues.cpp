@@ -67,7 +67,7 @@ struct Queues {
   void add(const hsa_queue_t* handle, size_t device) {
     const std::scoped_lock lock(mutex);
     Queue& queue =
-        all.try_emplace(handle, device, 0, Mask{}, unit_mask(slice().devices()[device], 0, {})).first->second;
+        all.try_emplace(handle, Queue{device, 0, {}, unit_mask(slice().devices()[device], 0, {})}).first->second;
     ++queue.creations;
     follow(handle, queue);
     if (!watching) start_thread<&Queues::watch>(*this);
