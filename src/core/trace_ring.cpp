@@ -20,7 +20,7 @@ constexpr size_t kProbes = 64;
 
 }  // namespace
 
-struct TraceRing::Layout {  // NOLINT(clang-analyzer-optin.performance.Padding): counts on their own cache lines
+struct TraceRing::Layout {
   struct alignas(64) Slot {
     /// The event's number plus one, once it is whole.
     std::atomic<uint64_t> number;

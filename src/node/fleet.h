@@ -14,6 +14,9 @@
 namespace gpuslice::node {
 
 struct Card {
+  Card(std::string its_id, std::string its_index, const Device& its_device, bool is_mig = false)
+      : id(std::move(its_id)), index(std::move(its_index)), device(its_device), mig(is_mig) {}
+
   /// As people see it: "GPU-...", "CPU-..." or "MIG-...".
   std::string id;
   /// As NVIDIA's runtime numbers it.

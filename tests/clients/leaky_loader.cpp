@@ -9,7 +9,8 @@ namespace {
 
 template <class Function>
 Function route(const char* name, const void* object, Function cl_icd_dispatch::*entry) {
-  if (std::string_view(getenv("TEST_LEAK")) == name && getenv("OPENCL_LAYERS") != nullptr)
+  const char* leak = getenv("TEST_LEAK");
+  if (leak != nullptr && std::string_view(leak) == name && getenv("OPENCL_LAYERS") != nullptr)
     return (*static_cast<const cl_icd_dispatch* const*>(object))->*entry;
   return reinterpret_cast<Function>(dlsym(RTLD_NEXT, name));
 }

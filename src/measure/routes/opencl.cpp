@@ -156,8 +156,8 @@ void start(const Job& job, Context& context, cl_command_queue queue, cl_event* e
   cl_kernel kernel = context.kernel(job.kind);
   cl_uint index = 0;
   const auto pass = [&]<class T>(const T& value) {
-    check(CL(clSetKernelArg)(kernel, index++, sizeof(T), &value),
-          "pass an argument");  // NOLINT(bugprone-sizeof-expression)
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): a buffer is passed as its handle
+    check(CL(clSetKernelArg)(kernel, index++, sizeof(T), &value), "pass an argument");
   };
   pass((job.kind == Job::kRead ? from : to)->for_kernels());
   pass(count);
