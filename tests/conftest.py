@@ -59,8 +59,8 @@ def machine(build, pytestconfig):
         environment |= {
             "ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0",
             "TSAN_OPTIONS": "report_thread_leaks=0",
+            "LD_PRELOAD": sanitizer,
         }
-        environment |= {"LD_PRELOAD": sanitizer} if "asan" in sanitizer else {}
     if not pytestconfig.getoption("--real-gpu"):
         # A driver with no devices hides the GPU of a machine that has one.
         environment |= {"LD_LIBRARY_PATH": str(build / "tests/no_gpu")}
