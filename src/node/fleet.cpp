@@ -85,8 +85,11 @@ void Fleet::add_nvidia_details() {
   }
   std::deque<Card> kept;
   for (const Card& card : cards_) {
-    if (!card.id.empty())
-      kept.emplace_back(card.id, card.index, card.device, card.mig, card.numa, card.minor, card.handle);
+    if (card.id.empty()) continue;
+    Card& copy = kept.emplace_back(card.id, card.index, card.device, card.mig);
+    copy.numa = card.numa;
+    copy.minor = card.minor;
+    copy.handle = card.handle;
   }
   cards_.swap(kept);
 }
