@@ -115,6 +115,7 @@ class Dra final : public Service {
     if (Clock::now() - checked_at_ > kCheckPeriod || (published_ != 0 && published_ != generation)) {
       checked_at_ = Clock::now();
       const bool changed = std::exchange(published_, 0) != generation;
+      if (changed) withdraw_absent();
       for (const Card& card : node_.fleet.cards()) {
         if (!card.mig) publish(card, changed);
       }
@@ -135,6 +136,20 @@ class Dra final : public Service {
     Calls calls;
     Listener listener;
   };
+
+  /// Those of devices that an earlier process had, and this one has not.
+  void withdraw_absent() {
+    const std::string all = fmt::format("{}/resourceslices", kResources);
+    const Json ours = server_.get(
+        fmt::format("{}?fieldSelector=spec.nodeName={},spec.driver={}", all, node_.options.node_name, kDriverName));
+    if (ours.is_null()) return;
+    for (const Json& slice : ours.at("items")) {
+      const std::string name = slice.at("metadata").at("name");
+      const auto has_it = [&](const Card& card) { return !card.mig && pool_name(node_.options, card) == name; };
+      if (std::none_of(node_.fleet.cards().begin(), node_.fleet.cards().end(), has_it))
+        server_.send("DELETE", fmt::format("{}/{}", all, name), Json::object());
+    }
+  }
 
   void publish(const Card& card, bool changed) {
     const std::string& node = node_.options.node_name;

@@ -75,7 +75,7 @@ def test_the_account_may_do_only_what_the_driver_needs(cluster):
         return {" ".join(line.split()) for line in listing.splitlines()}
 
     assert rights("gpuslice") - rights("nobody") == {
-        "resourceslices.resource.k8s.io [] [] [get create update]",
+        "resourceslices.resource.k8s.io [] [] [get list create update delete]",
         "resourceclaims.resource.k8s.io [] [] [get]",
         "nodes [] [] [get]",
     }

@@ -18,7 +18,7 @@ kind: ClusterRole
 metadata:
   name: {{ .Release.Name | quote }}
 rules:
-  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [get, create, update]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [get, list, create, update, delete]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
 ---
