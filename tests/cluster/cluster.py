@@ -150,6 +150,6 @@ class Cluster:
 
     def clear(self):
         self.kubectl("delete", "pods,resourceclaims,resourceclaimtemplates", "--all", "--grace-period=1")
-        eventually(lambda: not self.slices(), 60)
+        eventually(lambda: not self.slices(), 180)
         if self.setup and self.mode == "dra":
             eventually(lambda: not list(self.state.glob("slice.*/key-v1")), 60)

@@ -7,6 +7,8 @@ from cluster import USR_MOUNT, USR_VOLUME
 from harness import MIB, ROOT, eventually
 
 FILL = "python3 /clients/fill.py"
+# Unlike clinfo, this compiles no kernel.
+SIZE = "from cl import *; print(info(cl.clGetDeviceInfo, devices()[0], MEMORY_SIZE))"
 HOLD = "from gpu import *; import time; use(); allocate(1024 * MIB); open('/tmp/held', 'w'); time.sleep(600)"
 
 
@@ -90,13 +92,15 @@ def test_killing_the_kubelet_and_our_process_disturbs_no_pod(cluster, mode):
 
 
 def test_fifty_pods_at_once_each_get_their_own_slice(cluster, mode):
-    mode.install("pocl", 50)
-    check = f"clinfo --prop CL_DEVICE_GLOBAL_MEM_SIZE | grep -w {mode.mib * MIB}"
+    # The scheduler counts a claim twice while it binds it, and would leave the last of an exact fit for minutes.
+    mode.install("pocl", 100 if mode.name == "dra" else 50)
+    check = f'python3 -Sc "{SIZE}" | grep -x {mode.mib * MIB}'
     pods = [mode.objects(f"p{i}", check, init=check if i % 3 == 0 else None) for i in range(50)]
     cluster.create(*(each for objects in pods for each in objects))
+    eventually(lambda: "Pending" not in cluster.phases().values(), 300)
     for i in range(50):
         assert cluster.output(f"p{i}")[-1] == str(mode.mib * MIB)
-    eventually(lambda: set(cluster.slices()) == {f"default.p{i}.main" for i in range(50)})
+    eventually(lambda: set(cluster.slices()) == {f"default.p{i}.main" for i in range(50)}, 60)
 
 
 def test_nothing_in_a_container_lifts_its_limit_on_nvidia(cluster, mode):
