@@ -90,12 +90,27 @@ def wake(rig: Rig) -> Json:
 
 
 def swap_cost(rig: Rig) -> Json:
-    """A swappable slice's rate when everything fits, as a percent of the bare driver's: best of interleaved rounds."""
-    with rig.torch_worker(rig.gpuslice, memory="30G", swap=None) as sliced, rig.torch_worker(None) as bare:
-        rows = {}
-        for job in ("train", "serve"):
-            warm_up([(sliced, job), (bare, job)])
-            rounds = [[together([(w, job)], 0.5, 0.1)[0].rate() for w in (sliced, bare)] for _ in range(4)]
-            ours, theirs = map(max, zip(*rounds, strict=True))
-            rows[job] = round(100 * ours / theirs, 1)
+    """Rates when everything fits, as percents of the bare driver's best: each process's best of interleaved rounds.
+
+    A host-bound job's rate differs from process to process, so each side has several. Plain slices tell the cost of
+    swap from that of a slice.
+    """
+    sides: dict[str, tuple[str | None, dict[str, object]]] = {
+        "swap": (rig.gpuslice, {"memory": "30G", "swap": None}),
+        "plain": (rig.gpuslice, {}),
+        "bare": (None, {}),
+    }
+    rows = {}
+    for job, count in (("train", 1), ("serve", 3)):
+        with ExitStack() as stack:
+            workers = [
+                (side, stack.enter_context(rig.torch_worker(gpuslice, **settings)))
+                for _ in range(count)
+                for side, (gpuslice, settings) in sides.items()
+            ]
+            warm_up([(worker, job) for _, worker in workers])
+            rounds = [[together([(worker, job)], 0.5, 0.1)[0].rate() for _, worker in workers] for _ in range(3)]
+        rates = [(side, max(own)) for (side, _), own in zip(workers, zip(*rounds, strict=True), strict=True)]
+        best = max(rate for side, rate in rates if side == "bare")
+        rows[job] = {side: [round(100 * rate / best, 1) for each, rate in rates if each == side] for side in sides}
     return rows

@@ -76,7 +76,7 @@ Admitted reserve(const Site& site, const RunOptions& options, SliceKind kind, co
         const SliceDir dir(site.slice() ? site.slice()->dir.path() : registry.path(), record.id);
         return {dir, record, Registry::create(dir, record)};
       }
-      if (!settings.memory) throw Error("CUDA_DEVICE_MEMORY_LIMIT: {}; ask for less", outcome.shortage);
+      if (!settings.memory) throw Error("{}: {}; ask for less", settings.flags.limits_source, outcome.shortage);
       const std::string& asked = *settings.flags.memory;
       if (!options.wait) throw flag_error("--memory", asked, outcome.shortage + "; ask for less, or add --wait");
       if (!told) say(flag_error("--memory", asked, outcome.shortage + "; waiting").what());
@@ -103,8 +103,7 @@ Admitted admit(const Site& site, const RunOptions& options, SliceKind kind) {
     throw Error("no GPU is usable; mend its driver, or choose another device with --device");
   }
   if (options.swap) require_swappable(site, settings, inventory);
-  Placement placement(inventory.devices, options.devices, settings, site.slice().has_value(), options.swap);
-  placement.set_limits(options.limits);
+  const Placement placement(inventory.devices, options.devices, settings, site.slice().has_value(), options.swap);
 
   Admitted slice = reserve(site, options, kind, name, settings, placement);
   slice.inventory = inventory;

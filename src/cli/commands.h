@@ -1,6 +1,7 @@
 // The subcommands. Flags arrive as text, and each command parses its own.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -26,6 +27,9 @@ struct SettingFlags {
   Flag compute;
   Flag weight;
   Flag priority;
+  /// In place of `memory`: a limit for each device index, and where they came from.
+  std::map<size_t, Bytes> limits;
+  std::string limits_source;
 };
 
 struct RunOptions {
@@ -36,12 +40,8 @@ struct RunOptions {
   bool swap = false;
   Flag trace;
   std::vector<std::string> command;
-
-  // No flag sets these; they are for `adopt`.
   /// The file to run, where that is not the command's first word.
   std::optional<std::string> program;
-  /// One for each of `devices`.
-  std::vector<Bytes> limits;
 };
 
 struct CdiOptions {
@@ -66,12 +66,8 @@ struct PsOptions {
   bool json = false;
 };
 
-struct TopologyOptions {
-  bool json = false;
-  Flag api;
-};
-
-struct CheckOptions {
+/// For `topology` and `check`.
+struct SurveyOptions {
   bool json = false;
   Flag api;
 };
@@ -115,10 +111,10 @@ void suspend(const std::string& name);
 void resume(const std::string& name);
 void list_devices(const DevicesOptions& options);
 void ps(const PsOptions& options);
-void list_agents(const TopologyOptions& options);
-void show_topology(const TopologyOptions& options);
+void list_agents(const SurveyOptions& options);
+void show_topology(const SurveyOptions& options);
 int bench(const BenchOptions& options);
-int check(const CheckOptions& options);
+int check(const SurveyOptions& options);
 /// The part of `check` that runs inside a slice.
 void probe(const std::string& api);
 

@@ -39,11 +39,12 @@ int adopt(const std::string& program, const std::vector<std::string>& words) {
     throw Error("HAMi's CUDA_DEVICE_ variables are set, and there is no device to limit; unset them");
 
   RunOptions options{.command = words, .program = program};
-  const auto on_all = variable("CUDA_DEVICE_MEMORY_LIMIT", parse_limit);
+  const std::string& stem = options.settings.limits_source = "CUDA_DEVICE_MEMORY_LIMIT";
+  const auto on_all = variable(stem, parse_limit);
   for (const size_t index : indices) {
-    const auto own = variable(fmt::format("CUDA_DEVICE_MEMORY_LIMIT_{}", options.devices.size()), parse_limit);
+    const auto own = variable(fmt::format("{}_{}", stem, options.devices.size()), parse_limit);
     options.devices.push_back(std::to_string(index));
-    options.limits.push_back(std::min(own.value_or(on_all.value_or(Bytes{})), devices[index].total));
+    options.settings.limits[index] = std::min(own.value_or(on_all.value_or(Bytes{})), devices[index].total);
   }
   if (const auto share = variable("CUDA_DEVICE_SM_LIMIT", parse_share); share && *share < 100)
     options.settings.compute = fmt::format("{}%", *share);

@@ -98,31 +98,30 @@ class Instruments {
       : topology_(*app.add_subcommand("topology", "Show agents, memory pools and links")),
         bench_(*app.add_subcommand("bench", "Measure copies, reads, writes and queues")),
         check_(*app.add_subcommand("check", "Check devices' identities, and that slices hold")) {
-    topology_.add_flag("--json", topology_options_.json, "Print JSON");
-    add_flag_with_value(topology_, "--api", topology_options_.api, "cuda|opencl|hsa",
+    topology_.add_flag("--json", survey_options_.json, "Print JSON");
+    add_flag_with_value(topology_, "--api", survey_options_.api, "cuda|opencl|hsa",
                         "The route, where a device has several");
     add_bench_flags(bench_, bench_options_);
     add_flag_with_value(bench_, "--api", bench_options_.api, "cuda|opencl|hsa",
                         "The route, where a device has several");
-    check_.add_flag("--json", check_options_.json, "Print JSON");
-    add_flag_with_value(check_, "--api", check_options_.api, "cuda|opencl|hsa", "Check only this route");
+    check_.add_flag("--json", survey_options_.json, "Print JSON");
+    add_flag_with_value(check_, "--api", survey_options_.api, "cuda|opencl|hsa", "Check only this route");
     add_flag_with_value(check_, "--inside", inside_, "API", "")->group("");
   }
 
   /// Whichever was asked for, if any was.
   [[nodiscard]] int run() const {
-    if (topology_.parsed()) show_topology(topology_options_);
+    if (topology_.parsed()) show_topology(survey_options_);
     if (inside_) return probe(*inside_), 0;
-    return bench_.parsed() ? bench(bench_options_) : check_.parsed() ? check(check_options_) : 0;
+    return bench_.parsed() ? bench(bench_options_) : check_.parsed() ? check(survey_options_) : 0;
   }
 
  private:
   CLI::App& topology_;
   CLI::App& bench_;
   CLI::App& check_;
-  TopologyOptions topology_options_;
+  SurveyOptions survey_options_;
   BenchOptions bench_options_;
-  CheckOptions check_options_;
   Flag inside_;
 };
 

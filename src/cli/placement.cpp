@@ -31,10 +31,6 @@ Placement::Placement(std::vector<Device> devices, const std::vector<std::string>
   }
 }
 
-void Placement::set_limits(const std::vector<Bytes>& limits) {
-  for (size_t i = 0; i < limits.size(); ++i) candidates_.at(i).limit = limits[i];
-}
-
 void Placement::add_default_candidates(const Settings& settings) {
   if (devices_.empty()) {
     throw Error(

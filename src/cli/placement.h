@@ -13,9 +13,6 @@ class Placement {
   Placement(std::vector<Device> devices, const std::vector<std::string>& selectors, const Settings& settings,
             bool inside_slice, bool swappable);
 
-  /// For each selector in turn, in place of --memory.
-  void set_limits(const std::vector<Bytes>& limits);
-
   struct Outcome {
     /// Empty if the slice does not fit now.
     std::vector<SliceDevice> devices;

@@ -35,6 +35,7 @@ std::optional<Error> Settings::refusal_by(const Device& device) const {
 }
 
 Bytes Settings::limit_on(const Device& device, size_t index, bool inside_slice) const {
+  if (flags.limits.contains(index)) return flags.limits.at(index);
   if (!memory) return {};
   const Bytes limit = resolve(*memory, device.total);
   if (limit <= device.total) return limit;

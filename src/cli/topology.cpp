@@ -92,12 +92,12 @@ std::vector<Row> agent_rows(const measure::Topology& topology) {
   return rows;
 }
 
-void list_agents(const TopologyOptions& options) {
+void list_agents(const SurveyOptions& options) {
   const measure::Topology topology = open_topology(Site(), options.api);
   options.json ? print_json({{"agents", agents_json(topology)}}) : print_table(agent_rows(topology));
 }
 
-void show_topology(const TopologyOptions& options) {
+void show_topology(const SurveyOptions& options) {
   measure::Topology topology = open_topology(Site(), options.api);
   options.json ? print_as_json(topology) : print_as_text(topology);
 }

@@ -52,12 +52,11 @@ void collect(const std::string& path, const std::vector<Record>& enclosing, std:
 
 void sweep_in(const std::string& path) {
   for (const SliceDir& dir : slices_in(path)) {
-    std::error_code someone_elses;
-    if (all_members(dir).empty()) {
-      if (kind_of(dir) != SliceKind::kPod && kind_of(dir) != SliceKind::kStanding)
-        fs::remove_all(dir.path(), someone_elses);
-    } else {
+    if (!all_members(dir).empty()) {
       sweep_in(dir.path());
+    } else if (const SliceKind kind = kind_of(dir); kind != SliceKind::kPod && kind != SliceKind::kStanding) {
+      std::error_code someone_elses;
+      fs::remove_all(dir.path(), someone_elses);
     }
   }
 }

@@ -53,3 +53,10 @@ def test_inside_a_slice_they_are_ignored(cuda):
     assert cuda.run("--memory 4G", SIZES, variables=variables) == "4096 True\n"
     words = [f"{name}={value}" for name, value in variables.items()]
     assert cuda.run("--memory 4G", ["env", *words, *SIZES]) == "4096 True\n"
+
+
+def test_a_limit_that_does_not_fit_names_its_variable(cuda):
+    cuda.spawn(["sh", "-c", "echo held; read -r _"], preloaded(cuda, MEMORY_LIMIT="6g")).line()
+    process = cuda.spawn(["echo", "ran"], preloaded(cuda, MEMORY_LIMIT="6g"))
+    assert process.finish(125) == ""
+    assert "CUDA_DEVICE_MEMORY_LIMIT: device 1 " in process.errors_text

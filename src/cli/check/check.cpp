@@ -64,7 +64,7 @@ void print_as_json(const Findings& findings, const std::vector<Device>& devices,
 
 }  // namespace
 
-int check(const CheckOptions& options) {
+int check(const SurveyOptions& options) {
   const std::optional<Api> only = parse_flag("--api", options.api, parse_api);
   const Site site;
   const devices::Inventory inventory = site.inventory(true);

@@ -55,16 +55,9 @@ struct Enqueue {
 
     // We need the command's event whether or not the program does.
     cl_event event = nullptr;
-    const auto with_our_event = [&]<class T>(T argument) {
-      if constexpr (std::is_same_v<T, cl_event*>) {
-        return &event;
-      } else {
-        return argument;
-      }
-    };
     const bool gated = queue->begin();
     const Time enqueued = trace != nullptr ? Clock::now() : Time{};
-    const cl_int result = real(handle, with_our_event(args)...);
+    const cl_int result = real(handle, replacing(&event, args)...);
     if (result != CL_SUCCESS) event = nullptr;
     if (trace != nullptr && event != nullptr) queue->timer.follow(event, among<cl_kernel>(args...), enqueued);
     if (auto* wanted = among<cl_event*>(args...); wanted != nullptr && event != nullptr) {

@@ -43,14 +43,7 @@ struct Hook<kRow, Handler, Result(Args...)> {
     } else if constexpr (std::is_pointer_v<Result>) {
       // The status comes through an argument, which the program may have left null.
       cl_int status = CL_SUCCESS;
-      const auto with_our_status = [&]<class T>(T argument) {
-        if constexpr (std::is_same_v<T, cl_int*>) {
-          return &status;
-        } else {
-          return argument;
-        }
-      };
-      const Result made = Handler::call(&in_driver, with_our_status(args)...);
+      const Result made = Handler::call(&in_driver, replacing(&status, args)...);
       if (auto* wanted = among<cl_int*>(args...)) *wanted = status;
       traced.returns(made == nullptr && status == CL_SUCCESS ? -1 : status);
       return made;

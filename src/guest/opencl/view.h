@@ -54,4 +54,11 @@ T among(Args... args) {
   return found;
 }
 
+/// `ours` in place of an argument of its type; any other argument as it is.
+template <class T, class Arg>
+Arg replacing(T ours, Arg argument) {
+  if constexpr (std::is_same_v<Arg, T>) return ours;
+  return argument;
+}
+
 }  // namespace gpuslice::guest::opencl
