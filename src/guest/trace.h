@@ -35,11 +35,16 @@ class TracedCall {
   /// This thread's, which must exist.
   static std::string_view current_name() { return innermost->name_; }
 
+  /// This thread's call, if it has one, reaches the driver as another.
+  static void becomes(std::string_view name) {
+    if (innermost != nullptr) innermost->in_driver_as_ = name;
+  }
+
   /// Lasts for as long as the driver has a call. It counts only if that is the one which the program made.
   class InDriver {
    public:
     explicit InDriver(std::string_view name)
-        : call_(innermost != nullptr && innermost->name_ == name ? innermost : nullptr) {
+        : call_(innermost != nullptr && innermost->in_driver_as_ == name ? innermost : nullptr) {
       if (call_ != nullptr && call_->began_ == call_->ended_) call_->began_ = Clock::now();
     }
     InDriver(const InDriver&) = delete;
@@ -57,6 +62,7 @@ class TracedCall {
 
   TraceRing& ring_;
   std::string_view name_;
+  std::string_view in_driver_as_ = name_;
   TracedCall* outer_;
   Time entered_ = Clock::now();
   Time began_ = entered_;

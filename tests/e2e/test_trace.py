@@ -170,6 +170,7 @@ def test_opencl(opencl, trace):
         assert cl.clCreateBuffer(work.context, READ_WRITE, c_size_t(0), None, None) is None
         queue = make(cl.clCreateCommandQueueWithProperties, work.context, work.device, None)
         work.queue = queue
+        make(cl.clCreateContextFromType, None, c_uint64(ALL), None, None)
         work.launch(100_000)
         work.finish()
         import time; time.sleep(0.1)
@@ -177,6 +178,7 @@ def test_opencl(opencl, trace):
     opencl.run(f"{trace} --memory 1G", python(program))
     assert [each["args"]["result"] for each in trace.events("call", "clCreateBuffer")] == [0, 0, -61, -61]
     assert trace.seconds("call", "clGetDeviceInfo") > 0 < trace.seconds("call", "clGetDeviceIDs")
+    assert trace.seconds("call", "clCreateContextFromType") > 0  # which the driver gets as clCreateContext
     first, fill, last = trace.events("kernel")
     assert [each["name"] for each in (first, fill, last)] == ["work", "clEnqueueFillBuffer", "work"]
     assert last["dur"] > 100

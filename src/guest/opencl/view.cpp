@@ -4,6 +4,7 @@
 
 #include "devices/opencl/census.h"
 #include "guest/per_process.h"
+#include "guest/trace.h"
 
 namespace gpuslice::guest::opencl {
 namespace {
@@ -144,6 +145,7 @@ cl_context create_context_from_type(cl_api_clCreateContextFromType /*real*/, con
   std::vector<cl_device_id> devices;
   const cl_int result = guarded(CL_OUT_OF_RESOURCES, [&] { return visible_devices(platform, type, devices); });
   if (result != CL_SUCCESS) return fail(error, result);
+  TracedCall::becomes("clCreateContext");
   return create_context(next.clCreateContext, properties, static_cast<cl_uint>(devices.size()), devices.data(),
                         callback, data, error);
 }
