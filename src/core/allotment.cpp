@@ -45,6 +45,8 @@ struct Books {
   Bytes left;
   /// What those who are admitted have yet to take.
   Bytes demand;
+  /// Of that, what is being allocated at this instant, and so may be missing from `free` already.
+  Bytes in_doubt;
   bool occupied = false;
   bool someone_passed_over = false;
 };
@@ -136,6 +138,9 @@ class Allotment {
       }
       books.left = books.left - whole;
       books.demand += need(party, books.device);
+      for (const size_t i : party.members)
+        books.in_doubt +=
+            std::min(claims_[i].on(books.device, &Part::taking), claims_[i].on(books.device, &Part::away));
       books.occupied |= !fixed && whole.count != 0;
       if (fixed) books.pool = books.left;
     }
@@ -172,7 +177,11 @@ class Allotment {
     std::sort(order.begin(), order.end(), [&](size_t a, size_t b) { return rank(a) < rank(b); });
     for (const Books& books : books_) {
       Bytes deficit = books.demand.count != 0 ? books.demand + kHeadroom - books.free : Bytes{};
-      for (const size_t i : order) deficit = deficit - ask(i, books.device, deficit);
+      for (const size_t i : order) {
+        const Bytes resident = claims_[i].on(books.device, &Part::resident);
+        verdicts_[i].stand_by |= ask(i, books.device, deficit - books.in_doubt) < std::min(deficit, resident);
+        deficit = deficit - resident;
+      }
     }
   }
 

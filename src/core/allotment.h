@@ -32,6 +32,8 @@ struct Verdict {
   const Claim* blocker = nullptr;
   /// By the claim's parts.
   std::array<Bytes, kMaxDevices> move_out{};
+  /// It may be asked for more once an allocation that is under way has ended.
+  bool stand_by = false;
 
   [[nodiscard]] bool admitted() const { return standing == Standing::kAdmitted || standing == Standing::kInGap; }
 };

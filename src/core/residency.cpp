@@ -113,7 +113,7 @@ Residency::Orders Residency::decide(Time now, std::vector<Claim> others, std::sp
     orders.crowded |= !claims[i].whole();
     orders.others_can_move |=
         claims[i].total(&Part::resident).count != 0 && (claims[i].slice != claim_.slice || claims[i].pid != claim_.pid);
-    room_is_coming |= verdicts[i].move_out != Verdict{}.move_out;
+    room_is_coming |= verdicts[i].stand_by || verdicts[i].move_out != Verdict{}.move_out;
   }
   if (room_is_coming) orders.keep_free = kHeadroom;
   if (input_.suspended) {

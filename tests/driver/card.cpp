@@ -78,10 +78,12 @@ std::vector<std::pair<pid_t, size_t>> holders(size_t gpu) {
 
 size_t free_bytes(size_t gpu) { return kGpus.at(gpu).total - std::min(kGpus.at(gpu).total, used(gpu)); }
 
+/// With TEST_DRIVER_SLOW, the caller learns of it well after everyone else can see it.
 bool take(size_t gpu, size_t size) {
   own_account().at(gpu) += size;
   const bool fits = used(gpu) <= kGpus.at(gpu).total;
   if (!fits) give_back(gpu, size);
+  if (getenv("TEST_DRIVER_SLOW") != nullptr) usleep(100'000);
   return fits;
 }
 

@@ -98,7 +98,9 @@ def test_the_limit_holds_wherever_the_memory_is(cuda, kind):
 
 
 def test_the_longest_idle_goes_out_first_and_only_as_far_as_needed(cuda):
-    a, b, c = (Tenant(cuda, name) for name in "abc")
+    a, b = Tenant(cuda, "a"), Tenant(cuda, "b")
+    cuda.environment["TEST_DRIVER_SLOW"] = "1"  # so that the others look while c's allocation is under way
+    c = Tenant(cuda, "c")
     crowd(cuda, 200)
     for tenant in (a, b):
         assert tenant("all(hold(16) for _ in range(6))")

@@ -173,6 +173,21 @@ TEST(Residency, OthersMoveInAStoppedSlicesPlaceOrItIsNamed) {
   EXPECT_NE(machine.processes[3].refusal.value_or("").find("slice a "), std::string::npos);
 }
 
+RC_GTEST_PROP(Allotment, MakesNoRoomTwiceForMemoryThatIsBeingAllocated, ()) {
+  const Bytes piece = gib(between(1U, 3U));
+  const Bytes rest = gib(between(0U, 3U));
+  std::array<Claim, 2> claims{{{.slice = 1, .part_count = 1}, {.slice = 2, .flags = Claim::kWants, .part_count = 1}}};
+  claims[0].part_array[0] = {.resident = gib(8)};
+  // The piece has left what is free, and its claim has yet to say so.
+  const std::array<FreeMemory, 1> free{{{{}, kHeadroom}}};
+  claims[1].part_array[0] = {.away = piece + rest, .taking = piece};
+  const Verdict during = allot(claims, free)[0];
+  claims[1].part_array[0] = {.resident = piece, .away = rest};
+  const Verdict after = allot(claims, free)[0];
+  RC_ASSERT(during.move_out[0] == rest && after.move_out[0] == rest);
+  RC_ASSERT(during.stand_by && !after.stand_by);
+}
+
 RC_GTEST_PROP(Allotment, NeverAdmitsMoreThanFitsNorMovesWhatItAdmits, ()) {
   const std::array<FreeMemory, 2> free{{{{{1}}, gib(between(0U, 9U))}, {{{2}}, gib(between(0U, 9U))}}};
   std::vector<Claim> claims(between<size_t>(1, 8));

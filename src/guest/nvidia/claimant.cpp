@@ -133,6 +133,12 @@ Residency::Orders Claimant::consult(const Residency::Input& input, Obstacle obst
   return orders;
 }
 
+void Claimant::stop_asking() {
+  const std::scoped_lock lock(mutex_);
+  residency_.claim().set(Claim::kWants, false);
+  publish();
+}
+
 void Claimant::announce(size_t device, Bytes size) {
   const std::scoped_lock lock(mutex_);
   residency_.announce(Clock::now(), device, size);
@@ -145,6 +151,13 @@ bool Claimant::may_take(size_t device, Bytes spare) {
   const std::vector<Claim> others = read(Clock::now());
   const std::optional<Bytes> free = PerProcess<Gauge>::get().free_on(part.device);
   return !free || residency_.may_take(others, {part.device, *free}, part.taking + spare);
+}
+
+bool Claimant::ask_to_take(size_t device, Bytes size, Bytes spare) {
+  announce(device, size);
+  if (may_take(device, spare)) return true;
+  announce(device, {});
+  return false;
 }
 
 void Claimant::wait(Duration timeout) { futex_wait(bell_.word, bell_.value, timeout); }

@@ -28,11 +28,15 @@ class Claimant {
 
   void hold(const Holdings& holdings);
   Residency::Orders consult(const Residency::Input& input, Obstacle obstacle);
+  /// Else others would make room again for what is being allocated.
+  void stop_asking();
 
   /// Tells the others that `size` is about to be allocated, until the next announcement.
   void announce(size_t device, Bytes size);
   /// Whether what was announced can be had now, leaving `spare` free.
   bool may_take(size_t device, Bytes spare);
+  /// Both. If the answer is no, the announcement is withdrawn.
+  bool ask_to_take(size_t device, Bytes size, Bytes spare);
 
   /// Sleeps until something has changed since the last `consult`. Only the thread that consults may call it.
   void wait(Duration timeout);

@@ -38,11 +38,12 @@ void FixedRoom::wait_for(const Slice& slice, size_t device, Bytes size) {
   claimant_->announce(device, size);
   while (!claimant_->may_take(device, kSpare)) {
     const Residency::Orders orders = claimant_->consult({.waiting = true, .allocating = true}, Obstacle::kNone);
-    if (orders.verdict.admitted() && orders.keep_free.count == 0 && claimant_->may_take(device, {})) return;
-    if (orders.refusal) return say("out of memory: " + *orders.refusal);
-    if (!orders.others_can_move) return;
+    if (orders.verdict.admitted() && orders.keep_free.count == 0 && claimant_->may_take(device, {})) break;
+    if (orders.refusal) say("out of memory: " + *orders.refusal);
+    if (orders.refusal || !orders.others_can_move) break;
     claimant_->wait(kPoll);
   }
+  claimant_->stop_asking();
 }
 
 }  // namespace gpuslice::guest::nvidia

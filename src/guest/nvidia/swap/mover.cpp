@@ -11,6 +11,7 @@ namespace {
 
 constexpr Duration kAtOnce{};
 constexpr Duration kDrainPoll = 200us;
+constexpr Duration kStandByPoll = 500us;
 constexpr Duration kContendedPoll = 25ms;
 constexpr Duration kCalmPoll = 250ms;
 /// Work that takes longer to end makes the process an obstacle, so that others move in its place.
@@ -89,7 +90,7 @@ Duration Mover::step() {
     store_.gate.turn_away(input.allocating);
   }
 
-  const Duration pause = orders.contended ? kContendedPoll : kCalmPoll;
+  const Duration pause = orders.verdict.stand_by ? kStandByPoll : orders.contended ? kContendedPoll : kCalmPoll;
   if (any(orders.verdict.move_out)) return move_out(orders.verdict.move_out);
   draining_since_.reset();
   if (input.suspended) {
@@ -253,9 +254,8 @@ Duration Mover::move_in(Bytes keep_free) {
     for (Chunk& chunk : store_.chunks.all()) {
       if (chunk.handle || chunk.device != device) continue;
       const bool blank = chunk.blank;
-      store_.claimant.announce(device, {chunk.size});
       bool room = false;
-      while (!(room = store_.claimant.may_take(device, keep_free)) &&
+      while (!(room = store_.claimant.ask_to_take(device, {chunk.size}, keep_free)) &&
              driver.cuStreamQuery(route->stream) == CUDA_ERROR_NOT_READY)
         std::this_thread::sleep_for(2 * kDrainPoll);
       if (!room || store_.chunks.bring_in(chunk, route->stream) != CUDA_SUCCESS) break;

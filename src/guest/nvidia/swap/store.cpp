@@ -10,15 +10,12 @@ CUresult Store::settle(std::unique_lock<std::mutex>& lock, std::span<Chunk* cons
   for (const Chunk* chunk : fresh) size += {chunk->size};
 
   CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
-  if (chunks.totals(device).swapped == size && !slice.suspended()) {
-    claimant.announce(device, size);
-    if (claimant.may_take(device, kHeadroom)) {
-      const AllocatingAs in_hand(Allocation::kUnwaited);
-      for (Chunk* chunk : fresh) {
-        if ((result = chunks.bring_in(*chunk, nullptr)) != CUDA_SUCCESS) break;
-      }
-      publish();
+  if (chunks.totals(device).swapped == size && !slice.suspended() && claimant.ask_to_take(device, size, kHeadroom)) {
+    const AllocatingAs in_hand(Allocation::kUnwaited);
+    for (Chunk* chunk : fresh) {
+      if ((result = chunks.bring_in(*chunk, nullptr)) != CUDA_SUCCESS) break;
     }
+    publish();
     claimant.announce(device, {});
   }
   if (result != CUDA_SUCCESS && result != CUDA_ERROR_OUT_OF_MEMORY) return result;
