@@ -72,7 +72,7 @@ def test_suspend_gives_memory_back_and_holds_work_until_resume(cuda, kind):
 
 @pytest.mark.threaded
 def test_every_byte_survives_hundreds_of_swaps_amid_copies_graphs_and_allocations(cuda, pytestconfig):
-    swaps = 40 if "tsan" in pytestconfig.getoption("--sanitizer") else 200
+    swaps, least_added = (40, 5) if "tsan" in pytestconfig.getoption("--sanitizer") else (200, 30)
     a = Tenant(cuda, "a")
     assert all(a(f"hold(4, '{kind}') and hold(0.25)") for kind in KINDS)
     a("churn(1)")
@@ -83,7 +83,7 @@ def test_every_byte_survives_hundreds_of_swaps_amid_copies_graphs_and_allocation
         assert a("cuda.cuPointerGetAttribute(byref(c_int()), 2, buffers[0].address)") == 0  # returns once it is back
         time.sleep(chance.random() / 200)
     assert a("stop(), intact()") == [True, True]
-    assert a("buffers[0].added") > swaps // 7
+    assert a("buffers[0].added") > least_added
     a.process.finish()
     assert a.process.errors_text == ""
 
