@@ -75,7 +75,7 @@ void Fleet::add_nvidia_details() {
     unsigned mig = 0;
     unsigned pending = 0;
     if (NVML(nvmlDeviceGetMigMode)(handle, &mig, &pending) == NVML_SUCCESS && mig == NVML_DEVICE_MIG_ENABLE) {
-      if (card != cards_.end()) card->id.clear();
+      if (card != cards_.end()) cards_.erase(card);
       add_instances(handle, index);
     } else if (card != cards_.end()) {
       card->index = std::to_string(index);
@@ -83,15 +83,6 @@ void Fleet::add_nvidia_details() {
       locate(*card);
     }
   }
-  std::deque<Card> kept;
-  for (const Card& card : cards_) {
-    if (card.id.empty()) continue;
-    Card& copy = kept.emplace_back(card.id, card.index, card.device, card.mig);
-    copy.numa = card.numa;
-    copy.minor = card.minor;
-    copy.handle = card.handle;
-  }
-  cards_.swap(kept);
 }
 
 void Fleet::add_instances(nvmlDevice_t parent, unsigned index) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <atomic>
-#include <deque>
+#include <list>
 #include <optional>
 
 #include "core/clock.h"
@@ -41,7 +41,7 @@ class Fleet {
   /// Call it before any thread starts. Throws if the scaling cannot be honoured.
   explicit Fleet(const Options& options);
 
-  [[nodiscard]] const std::deque<Card>& cards() const { return cards_; }
+  [[nodiscard]] const std::list<Card>& cards() const { return cards_; }
   [[nodiscard]] const devices::Inventory& inventory() const { return inventory_; }
   /// What all of a card's slices may have between them.
   [[nodiscard]] Bytes advertised(const Card& card) const;
@@ -62,7 +62,7 @@ class Fleet {
   devices::Inventory inventory_;
   devices::Library nvml_{"libnvidia-ml.so.1"};
   nvmlEventSet_t events_ = nullptr;
-  std::deque<Card> cards_;
+  std::list<Card> cards_;
   std::atomic<uint64_t> generation_{1};
 };
 
