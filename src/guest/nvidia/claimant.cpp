@@ -135,6 +135,7 @@ Residency::Orders Claimant::consult(const Residency::Input& input, Obstacle obst
 
 void Claimant::stop_asking() {
   const std::scoped_lock lock(mutex_);
+  if (!residency_.claim().is(Claim::kWants)) return;
   residency_.claim().set(Claim::kWants, false);
   publish();
 }
