@@ -75,7 +75,7 @@ def machine(build, pytestconfig):
         name: value for name, value in os.environ.items() if name not in ("CUDA_VISIBLE_DEVICES", "OCL_ICD_FILENAMES")
     } | {
         "GPUSLICE_STATE_DIR": str(home / "state"),
-        "OCL_ICD_VENDORS": str(home / "vendors"),
+        "OCL_ICD_VENDORS": f"{home}/vendors/",  # the CUDA toolkit's loader needs the slash
         "PYTHONPATH": str(Path(__file__).with_name("clients")),
         "PYTHONDONTWRITEBYTECODE": "1",
     }

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from importlib.metadata import files
 
 import pytest
 
@@ -127,6 +128,13 @@ class TestOnStandIns:
         failures = having(check(opencl, status=1), "fail")
         assert list(failures) == [name]
         assert "use an OpenCL loader that passes every call through its layers" in failures[name]
+
+    @pytest.mark.plain_build_only  # the sanitizers' own dlopen hides the caller
+    def test_drivers_named_to_the_cuda_toolkits_loader_all_reach_the_probes(self, machine):
+        [loader] = (file.locate() for file in files("nvidia-cuda-opencl") if file.name == "libOpenCL.so.1")
+        machine.environment["LD_LIBRARY_PATH"] += f":{loader.parent}"
+        machine.environment |= {"OCL_ICD_FILENAMES": "libMesaOpenCL.so.1:libpocl.so.2", "POCL_DEVICES": "pthread"}
+        assert set(having(check(machine), "pass")) >= ENFORCEMENT
 
     def test_a_driver_that_slices_refuse_fails_with_their_reason(self, cuda):
         cuda.environment["TEST_DRIVER_UNKNOWN"] = "1"

@@ -14,6 +14,10 @@ constexpr std::array kVerdicts{"pass", "fail", "skipped"};
 std::vector<Views> look(const std::vector<Device>& devices) {
   std::vector<Views> all(devices.size());
   devices::unset_device_choices();
+  // The CUDA toolkit's OpenCL loader cuts this list short where it lies, and the probes inherit it.
+  constexpr const char* kDriverList = "OCL_ICD_FILENAMES";
+  const char* named = getenv(kDriverList);
+  const auto drivers = named != nullptr ? std::optional<std::string>(named) : std::nullopt;
   for (const Api api : kApis) {
     if (std::ranges::none_of(devices, [&](const Device& device) { return (device.apis & api) != 0; })) continue;
     const auto route = measure::open_route(api);
@@ -23,6 +27,7 @@ std::vector<Views> look(const std::vector<Device>& devices) {
       }
     }
   }
+  if (drivers) setenv(kDriverList, drivers->c_str(), 1);
   return all;
 }
 
