@@ -1,5 +1,6 @@
 #include "core/trace_ring.h"
 
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -17,6 +18,20 @@ namespace {
 constexpr FormatTag kTag{{"gpuslice-tr"}, 1};
 constexpr size_t kLongestName = 16384;
 constexpr size_t kProbes = 64;
+
+struct Author {
+  uint32_t process = 0;
+  uint32_t thread = 0;
+};
+
+/// Asking the kernel at each event would cost more than the rest of it.
+Author author() {
+  static constinit thread_local Author known;
+  static constinit std::atomic<bool> watching{false};
+  if (known.process != 0) return known;
+  if (!watching.exchange(true)) pthread_atfork(nullptr, nullptr, [] { known = {}; });
+  return known = {static_cast<uint32_t>(getpid()), static_cast<uint32_t>(syscall(SYS_gettid))};
+}
 
 }  // namespace
 
@@ -83,8 +98,9 @@ std::string_view TraceRing::text(TraceName name) const {
 }
 
 void TraceRing::push(TraceEvent event) noexcept {
-  event.process = static_cast<uint32_t>(getpid());
-  if (event.track == 0) event.track = static_cast<uint32_t>(syscall(SYS_gettid));
+  const Author self = author();
+  event.process = self.process;
+  if (event.track == 0) event.track = self.thread;
   uint64_t number = layout_->pushed;
   do {
     if (number >= layout_->popped + kSlots) return drop(1);

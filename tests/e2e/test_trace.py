@@ -129,11 +129,24 @@ def test_a_capture_stays_valid_and_its_graph_is_one_kernel(cuda, trace):
     [("cap", "--compute 20%", None), ("weight", "--weight 10", "--weight 100"), ("priority", "", "--priority high")],
 )
 def test_each_wait_has_its_reason_and_is_no_part_of_the_drivers_call(cuda, trace, reason, ours, theirs):
+    program = """
+        from gpu import *
+        use()
+        kernels = Kernels()
+        print(); input()
+        for _ in range(15):
+            for _ in range(10):
+                kernels.spin(0.002)
+            must(cuda.cuCtxSynchronize())
+    """
+    process = cuda.start(f"{trace} --device 0 {ours}", python(program))
+    process.line()
     if theirs:
         now = time.monotonic()
-        cuda.start(f"--device 0 {theirs}", cuda.client("load", 1000, 0, "eager", now, now + 3))
-        time.sleep(0.5)
-    cuda.run(f"{trace} --device 0 {ours}", python(BUSY, 150, 0.002))
+        cuda.start(f"--name other --device 0 {theirs}", cuda.client("load", 1000, 0, "eager", now, now + 4))
+        eventually(lambda: "other" in cuda.slices() and cuda.use("other")["compute_used_percent"] > 20)
+    process.tell()
+    process.finish()
     waited = trace.seconds("wait", reason)
     assert {each["name"] for each in trace.events("wait")} == {reason}
     assert waited > 0.5 > trace.seconds("call", "cuLaunchKernel")
@@ -175,11 +188,11 @@ def test_opencl(opencl, trace):
         work.finish()
         import time; time.sleep(0.1)
     """
-    opencl.run(f"{trace} --memory 1G", python(program))
+    opencl.run(f"{trace} --memory 2G", python(program))
     assert [each["args"]["result"] for each in trace.events("call", "clCreateBuffer")] == [0, 0, -61, -61]
     assert trace.seconds("call", "clGetDeviceInfo") > 0 < trace.seconds("call", "clGetDeviceIDs")
     assert trace.seconds("call", "clCreateContextFromType") > 0  # which the driver gets as clCreateContext
-    first, fill, last = trace.events("kernel")
+    first, fill, last = sorted(trace.events("kernel"), key=lambda each: each["ts"])
     assert [each["name"] for each in (first, fill, last)] == ["work", "clEnqueueFillBuffer", "work"]
     assert last["dur"] > 100
     assert last["ts"] == pytest.approx(trace.events("call", "clEnqueueNDRangeKernel")[-1]["ts"], abs=1e6)

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <gtest/gtest.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -44,6 +45,21 @@ TEST(TraceRing, EveryEventOfEveryThreadArrivesInOrderOrIsCounted) {
     ASSERT_GT(event->value, std::exchange(last.at(event->device), event->value));
     ASSERT_EQ(ring.text(event->name), std::to_string(event->value % 500));
   }
+}
+
+TEST(TraceRing, AForkedChildsEventsAreItsOwn) {
+  TraceRing ring = new_ring();
+  ring.push({});
+  const pid_t child = fork();
+  ring.push({.value = child == 0 ? 1 : 0});
+  if (child == 0) _exit(0);
+  ASSERT_EQ(waitpid(child, nullptr, 0), child);
+  int count = 0;
+  for (; const auto event = ring.pop(false); ++count) {
+    EXPECT_EQ(event->process, event->value == 1 ? child : getpid());
+    EXPECT_EQ(event->track, event->process);
+  }
+  EXPECT_EQ(count, 3);
 }
 
 TEST(TraceRing, AFullTableGivesNoNameAndKeepsTheOthers) {

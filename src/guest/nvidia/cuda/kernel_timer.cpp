@@ -45,7 +45,8 @@ KernelTimer::Launch KernelTimer::begin(CUstream stream, std::string_view name, W
   if (costs_.size() >= kMaxCosts) costs_.clear();
   Cost& cost = costs_[key];
   const bool timed = (cost.launches++ % kSpacing == 0 || cost.usual >= kShort) && pending_.size() < kMaxPending;
-  return {trace->name(name), key, Clock::now(), timed ? record(stream) : nullptr};
+  if (trace->text(cost.name) != name) cost.name = trace->name(name);
+  return {cost.name, key, Clock::now(), timed ? record(stream) : nullptr};
 }
 
 void KernelTimer::end(CUstream stream, Launch launch, bool started) {

@@ -42,6 +42,8 @@ class KernelTimer {
   struct Cost {
     Duration usual = kForever;
     uint32_t launches = 0;
+    /// Kept because a long name is slow to look up.
+    TraceName name{};
   };
 
   CUevent record(CUstream stream);
