@@ -5,6 +5,7 @@ import subprocess
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from statistics import median
 
 import pynvml
 from rig import Rig
@@ -17,7 +18,8 @@ PATHS = (
 LIMIT_MIB = 2048
 FULL = (2, 701)  # out of memory; a launch that is out of resources
 ALL_OR_NOTHING = ("heap", "stack", "contexts")  # these grow in steps too large to end near the limit
-ROUNDS = 15
+PROCESSES = 10
+ROUNDS = 5
 
 
 def driver_mib() -> float:
@@ -47,24 +49,56 @@ def memory(rig: Rig) -> Json:
 
 
 def calls(rig: Rig) -> Json:
-    """Cost of each call over the bare driver's: the best of several interleaved rounds."""
+    """Cost of each call over the bare driver's: in a slice that is alone, and in one whose neighbours have just run.
 
-    def once(gpuslice: str | None, command: str) -> Json:
-        began = time.monotonic()
-        with Worker([rig.probe, command], gpuslice, memory="8GiB") as worker:
-            answer = worker.answer()
-        return answer or {"ms": 1e3 * (time.monotonic() - began)}
-
-    def best(command: str) -> dict[str, tuple[float, float]]:
-        rounds = [(once(rig.gpuslice, command), once(None, command)) for _ in range(ROUNDS)]
-        return {key: (min(r[0][key] for r in rounds), min(r[1][key] for r in rounds)) for key in rounds[0][0]}
-
-    rows: Json = {key: {"bare": bare, "ratio": round(ours / bare, 3)} for key, (ours, bare) in best("calls").items()}
-    ours, bare = best("idle")["ms"]
+    The noise is one half of the bare processes over the other.
+    """
+    alone, in_company, bare = call_costs(rig, [(rig.gpuslice, True), (rig.gpuslice, False), (None, False)])
+    rows: Json = {
+        key: {
+            "bare": round(median(own), 2),
+            "alone": round(median(alone[key]) / median(own), 3),
+            "in_company": round(median(in_company[key]) / median(own), 3),
+            "noise": round(median(own[::2]) / median(own[1::2]), 3),
+        }
+        for key, own in bare.items()
+    }
     return rows | {
-        "run_adds_ms": round(ours - bare, 1),
+        "run_adds_ms": round(median(_idle_ms(rig, rig.gpuslice) - _idle_ms(rig, None) for _ in range(ROUNDS)), 1),
         "run_adds_mib": round(_resident_mib(rig.gpuslice) - _resident_mib(None), 1),
     }
+
+
+def call_costs(rig: Rig, sides: list[tuple[str | None, bool]]) -> list[dict[str, list[float]]]:
+    """For each side and call, each process's median.
+
+    Processes differ by more than we cost, so each side has several, which take short rounds in turn on one core.
+    """
+    found: dict[Worker, list[Json]] = {}
+    with ExitStack() as stack:
+        for gpuslice, alone in sides * PROCESSES:
+            worker = stack.enter_context(Worker([rig.probe, "calls"], gpuslice, memory="2GiB", alone=alone))
+            found[worker] = [worker.answer()]
+            warm_up([(worker, "calls")])
+            worker.pin()
+        for worker in [*found] * ROUNDS:
+            worker.ask("calls", 0)
+            found[worker].append(worker.answer())
+    keys = [*found[worker][0], *found[worker][1]]
+    processes = [*found.values()]
+    return [
+        {
+            key: [median(row[key] for row in rows if key in row) for rows in processes[first :: len(sides)]]
+            for key in keys
+        }
+        for first in range(len(sides))
+    ]
+
+
+def _idle_ms(rig: Rig, gpuslice: str | None) -> float:
+    began = time.monotonic()
+    Worker([rig.probe, "idle"], gpuslice, memory="2GiB").close()
+    return 1e3 * (time.monotonic() - began)
 
 
 def _resident_mib(gpuslice: str | None) -> float:

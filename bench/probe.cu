@@ -3,7 +3,7 @@
 //
 //   probe take PATH MIB   allocate through PATH until refused or MIB is reached, then hold
 //   probe idle            start and end without touching the GPU
-//   probe calls           cost of start-up, a launch and an allocation
+//   probe calls           cost of start-up; then, for each line of input, of a launch and an allocation
 //   probe work [sleepy]   run jobs as bench/workers.py asks; with "sleepy", wait for the GPU without spinning
 #include <cuda.h>
 #include <cuda_runtime.h>
@@ -210,33 +210,35 @@ double median_seconds(int rounds, const std::function<void()>& body) {
 int calls() {
   const double begin = now();
   MUST(cudaFree(nullptr));
-  const double start_up = now() - begin;
+  std::printf("{\"start_ms\": %.1f}\n", (now() - begin) * 1e3);
+  std::fflush(stdout);
   cudaStream_t stream;
   MUST(cudaStreamCreate(&stream));
-  const double launch = median_seconds(400,
-                                       [&] {
-                                         for (int i = 0; i < 256; ++i) nothing<<<1, 1, 0, stream>>>();
-                                       }) /
-                        256;
-  const double round_trip = median_seconds(5000, [&] {
+  for (int i = 0; i < 10000; ++i) {
+    void* p;
+    MUST(cudaMalloc(&p, 1024));
+  }
+  const auto launches = [&] {
+    for (int i = 0; i < 256; ++i) nothing<<<1, 1, 0, stream>>>();
+  };
+  const auto launch_and_wait = [&] {
     nothing<<<1, 1, 0, stream>>>();
     cudaStreamSynchronize(stream);
-  });
+  };
   const auto pair = [](size_t bytes) {
     void* p;
     MUST(cudaMalloc(&p, bytes));
     MUST(cudaFree(p));
   };
-  const double large = median_seconds(200, [&] { pair(kChunk); });
-  for (int i = 0; i < 10000; ++i) {
-    void* p;
-    MUST(cudaMalloc(&p, 1024));
+  for (std::string line; std::getline(std::cin, line);) {
+    const double launch = median_seconds(40, launches) / 256;
+    const double round_trip = median_seconds(1000, launch_and_wait);
+    const double large = median_seconds(50, [&] { pair(kChunk); });
+    const double small = median_seconds(1000, [&] { pair(1024); });
+    std::printf("{\"launch_us\": %.3f, \"round_trip_us\": %.3f, \"alloc_64m_us\": %.2f, \"alloc_1k_us\": %.3f}\n",
+                launch * 1e6, round_trip * 1e6, large * 1e6, small * 1e6);
+    std::fflush(stdout);
   }
-  const double crowded = median_seconds(2000, [&] { pair(1024); });
-  std::printf(
-      "{\"start_ms\": %.1f, \"launch_us\": %.3f, \"round_trip_us\": %.2f, \"alloc_64m_us\": %.1f, \"alloc_1k_us\": "
-      "%.2f}\n",
-      start_up * 1e3, launch * 1e6, round_trip * 1e6, large * 1e6, crowded * 1e6);
   return 0;
 }
 

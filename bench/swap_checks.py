@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pynvml
 from rig import Rig
-from workers import Json, Worker, kill, together, warm_up
+from workers import Json, Worker, in_turn, kill, together, warm_up
 
 GIB = 2**30
 
@@ -90,27 +90,26 @@ def wake(rig: Rig) -> Json:
 
 
 def swap_cost(rig: Rig) -> Json:
-    """Rates when everything fits, as percents of the bare driver's best: each process's best of interleaved rounds.
+    """Each process's rate when everything fits, as a percent of the bare ones' median.
 
     A host-bound job's rate differs from process to process, so each side has several. Plain slices tell the cost of
     swap from that of a slice.
     """
     sides: dict[str, tuple[str | None, dict[str, object]]] = {
-        "swap": (rig.gpuslice, {"memory": "30G", "swap": None}),
+        "swap": (rig.gpuslice, {"swap": None}),
         "plain": (rig.gpuslice, {}),
         "bare": (None, {}),
     }
     rows = {}
-    for job, count in (("train", 1), ("serve", 3)):
-        with ExitStack() as stack:
-            workers = [
-                (side, stack.enter_context(rig.torch_worker(gpuslice, **settings)))
-                for _ in range(count)
-                for side, (gpuslice, settings) in sides.items()
-            ]
-            warm_up([(worker, job) for _, worker in workers])
-            rounds = [[together([(worker, job)], 0.5, 0.1)[0].rate() for _, worker in workers] for _ in range(3)]
-        rates = [(side, max(own)) for (side, _), own in zip(workers, zip(*rounds, strict=True), strict=True)]
-        best = max(rate for side, rate in rates if side == "bare")
-        rows[job] = {side: [round(100 * rate / best, 1) for each, rate in rates if each == side] for side in sides}
+    with ExitStack() as stack:
+        workers = [
+            stack.enter_context(rig.torch_worker(gpuslice, memory="30G", alone=True, **settings))
+            for gpuslice, settings in [*sides.values()] * 5
+        ]
+        stack.callback(kill, workers)
+        for job, count, seconds, rounds in (("serve", 5, 0.04, 21), ("train", 1, 0.4, 3)):
+            rates = in_turn(workers[: count * len(sides)], job, seconds, rounds)
+            by_side = {side: sorted(rates[first :: len(sides)]) for first, side in enumerate(sides)}
+            bare = statistics.median(by_side["bare"])
+            rows[job] = {side: [round(100 * rate / bare, 1) for rate in own] for side, own in by_side.items()}
     return rows

@@ -1,20 +1,19 @@
 """What watching a slice costs."""
 
-import statistics
 import tempfile
 from pathlib import Path
 
 from rig import Rig
-from workers import Json, together, warm_up
+from workers import Json, in_turn
 
 
 def trace_cost(rig: Rig) -> Json:
-    """A traced training job's rate, as a percent of an untraced one's, in interleaved rounds."""
+    """A training job's rate in a traced slice and in an untraced one, as percents of the bare driver's."""
     with (
         tempfile.TemporaryDirectory() as directory,
-        rig.torch_worker(rig.gpuslice) as plain,
-        rig.torch_worker(rig.gpuslice, trace=Path(directory, "trace.json")) as traced,
+        rig.torch_worker(rig.gpuslice, alone=True, trace=Path(directory, "trace.json")) as traced,
+        rig.torch_worker(rig.gpuslice, alone=True) as plain,
+        rig.torch_worker(None) as bare,
     ):
-        warm_up([(plain, "train"), (traced, "train")])
-        rounds = [[together([(worker, "train")], 2)[0].rate() for worker in (plain, traced)] for _ in range(3)]
-    return {"percent": round(statistics.median(100 * ours / theirs for theirs, ours in rounds), 1)}
+        on, off, whole = in_turn([traced, plain, bare], "train", 0.5, 5)
+    return {"on": round(100 * on / whole, 1), "off": round(100 * off / whole, 1)}

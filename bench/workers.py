@@ -8,7 +8,9 @@ worker takes a third word, the least number of steps.
 import itertools
 import json
 import os
+import statistics
 import subprocess
+import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -49,15 +51,22 @@ class Run:
 
 
 class Worker:
-    """With `gpuslice`, the command runs in a slice with these settings."""
+    """With `gpuslice`, the command runs in a slice with these settings.
+
+    With the setting `alone`, the slice has a state directory of its own, so it does not know of the others.
+    """
 
     def __init__(self, command: Sequence[object], gpuslice: str | None = None, **settings: object) -> None:
         self.gpuslice = gpuslice
         self.name = f"bench-{os.getpid()}-{next(_numbers)}"
         words = [str(word) for word in command]
+        self.state = tempfile.TemporaryDirectory(dir="/dev/shm") if settings.pop("alone", False) else None
+        self.environment = os.environ | ({"GPUSLICE_STATE_DIR": self.state.name} if self.state else {})
         if gpuslice:
             words = [gpuslice, "run", "--name", self.name, *_flags(settings), "--", *words]
-        self.process = subprocess.Popen(words, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.process = subprocess.Popen(
+            words, env=self.environment, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
 
     def __enter__(self) -> "Worker":
         return self
@@ -70,6 +79,8 @@ class Worker:
     def close(self) -> None:
         if self.process.returncode is None:
             self.process.communicate()
+        if self.state:
+            self.state.cleanup()
 
     def ask(self, job: str, end: float, least: int | None = None) -> None:
         assert self.process.stdin
@@ -83,14 +94,18 @@ class Worker:
                 return dict(json.loads(line))
         raise ChildProcessError(f"{self.process.args!r} ended with status {self.process.wait()}")
 
+    def pin(self) -> None:
+        """Keeps its main thread on the core that every pinned worker uses. Threads that exist stay free."""
+        os.sched_setaffinity(self.process.pid, {max(os.sched_getaffinity(0))})
+
     def set(self, **settings: object) -> None:
         if self.gpuslice:
-            subprocess.run([self.gpuslice, "set", self.name, *_flags(settings)], check=True)
+            subprocess.run([self.gpuslice, "set", self.name, *_flags(settings)], env=self.environment, check=True)
 
     def ps(self) -> Json:
         """What `gpuslice ps` says of this slice's device."""
         assert self.gpuslice
-        slices = json.loads(subprocess.check_output([self.gpuslice, "ps", "--json"]))["slices"]
+        slices = json.loads(subprocess.check_output([self.gpuslice, "ps", "--json"], env=self.environment))["slices"]
         return dict(next(entry for entry in slices if entry["name"] == self.name)["devices"][0])
 
 
@@ -127,3 +142,12 @@ def collect(worker: Worker, window: tuple[float, float]) -> Run:
 def together(jobs: Sequence[tuple[Worker, str]], seconds: float, settle: float = SETTLE_S) -> list[Run]:
     window = begin(jobs, seconds, settle)
     return [collect(worker, window) for worker, _ in jobs]
+
+
+def in_turn(workers: Sequence[Worker], job: str, seconds: float, rounds: int) -> list[float]:
+    """Each worker's median rate, over short rounds that they take in turn on one core, so that drift touches all."""
+    warm_up([(worker, job) for worker in workers])
+    for worker in workers:
+        worker.pin()
+    rates = [[together([(worker, job)], seconds, seconds / 4)[0].rate() for worker in workers] for _ in range(rounds)]
+    return [statistics.median(own) for own in zip(*rates, strict=True)]
