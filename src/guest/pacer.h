@@ -63,8 +63,10 @@ class Pacer {
   /// Has the queue sampled from now on. The monitor announces a doze and then looks at `touched`, so
   /// one of us sees the other.
   void touch(Queue& queue) noexcept {
-    if (!queue.touched.load()) queue.touched.store(true);
-    if (dozing_.load()) wake();
+    if (!queue.touched.load()) [[unlikely]]
+      queue.touched.store(true);
+    if (dozing_.load()) [[unlikely]]
+      wake();
   }
 
  protected:

@@ -39,19 +39,19 @@ struct Hook;
 
 template <Row kRow, class Handler, bool kPerThread, class... Args>
 struct Hook<kRow, Handler, kPerThread, CUresult(Args...)> {
-  static CUresult call(Args... args) noexcept {
+  [[gnu::flatten]] static CUresult call(Args... args) noexcept {
     auto* real = reinterpret_cast<CUresult (*)(Args...)>(kReal[kRow]);
     if (real == nullptr) return CUDA_ERROR_NOT_SUPPORTED;
-    if (trace == nullptr) [[likely]]
-      return handle(real, args...);
+    if (trace != nullptr) [[unlikely]]
+      return call_traced(args...);
+    return Handler::template call<kPerThread>(real, args...);
+  }
+
+  [[gnu::noinline]] static CUresult call_traced(Args... args) noexcept {
     TracedCall traced(*trace, kNames[kRow]);
     // A context's events go with it.
     if (std::is_same_v<Handler, DestroyContext> || std::is_same_v<Handler, ReleasePrimary>) Streams::trace_finished();
-    return traced.returns(handle(in_driver, args...));
-  }
-
-  static CUresult handle(CUresult (*real)(Args...), Args... args) noexcept {
-    return Handler::template call<kPerThread>(real, args...);
+    return traced.returns(Handler::template call<kPerThread>(&in_driver, args...));
   }
 
   static CUresult in_driver(Args... args) {

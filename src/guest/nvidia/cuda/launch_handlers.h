@@ -89,8 +89,20 @@ template <class... Args>
 }
 
 struct Launch {
+  /// The driver's launch is long enough to push our code out of the processor's caches and predictors, so the
+  /// usual case is one short, straight run.
   template <bool kPerThread, class... Args>
   static CUresult call(CUresult (*real)(Args...), Args... args) noexcept {
+    StreamQueue* queue = Streams::cached(or_default<kPerThread>(stream_among(args...)));
+    if (queue == nullptr || queue->pacer().gated() || trace != nullptr) [[unlikely]]
+      return call_slowly<kPerThread>(real, args...);
+    const CUresult result = resident([&] { return real(args...); });
+    queue->pacer().passed_by(*queue);
+    return result;
+  }
+
+  template <bool kPerThread, class... Args>
+  [[gnu::noinline]] static CUresult call_slowly(CUresult (*real)(Args...), Args... args) noexcept {
     return paced(
         or_default<kPerThread>(stream_among(args...)),
         [&] { return key_among(reinterpret_cast<const void*>(real), args...); },

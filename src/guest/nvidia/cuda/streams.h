@@ -19,9 +19,14 @@ class Streams {
   /// Throws if the launch cannot be paced. The usual case takes no lock.
   StreamQueue* find(CUstream stream) {
     const uintptr_t key = key_of(stream);
-    StreamQueue* queue = cache_[cache_index(key)].load(std::memory_order_acquire);
-    if (queue != nullptr && key != 0 && queue->key.load(std::memory_order_acquire) == key) return queue;
-    return find_slowly(key, stream);
+    StreamQueue* queue = in_cache(key);
+    return queue != nullptr ? queue : find_slowly(key, stream);
+  }
+
+  /// The usual case of `find` alone; otherwise null.
+  static StreamQueue* cached(CUstream stream) noexcept {
+    const Streams* self = PerProcess<Streams>::peek();
+    return self != nullptr ? self->in_cache(key_of(stream)) : nullptr;
   }
 
   void before_destroy(CUstream stream);
@@ -58,6 +63,13 @@ class Streams {
   static constexpr int kCacheBits = 10;
 
   static size_t cache_index(uintptr_t key) { return key * 0x9e3779b97f4a7c15 >> (64 - kCacheBits); }
+
+  [[nodiscard]] StreamQueue* in_cache(uintptr_t key) const {
+    StreamQueue* queue = cache_[cache_index(key)].load(std::memory_order_acquire);
+    if (queue == nullptr || key == 0 || queue->key.load(std::memory_order_acquire) != key) [[unlikely]]
+      return nullptr;
+    return queue;
+  }
 
   StreamQueue* find_slowly(uintptr_t key, CUstream stream);
   void lose_context(CUcontext context);

@@ -62,7 +62,7 @@ class Gate {
     bool admitted = false;
   };
 
-  bool wait(bool allocating) noexcept {
+  [[gnu::cold, gnu::noinline]] bool wait(bool allocating) noexcept {
     std::unique_lock lock(mutex_);
     if ((state_ & kShut) == 0) return true;
     state_.fetch_sub(1);

@@ -31,7 +31,8 @@ class Swap {
 template <class Call>
 [[gnu::always_inline]] inline CUresult resident(Call call) {
   Swap* swap = Swap::if_on();
-  if (swap == nullptr) return call();
+  if (swap == nullptr) [[likely]]
+    return call();
   const Visit visit(swap->store.gate);
   return visit ? call() : CUDA_ERROR_OUT_OF_MEMORY;
 }
