@@ -266,13 +266,13 @@ def test_whoever_waits_for_a_stopped_slice_gets_out_of_memory_and_its_name(cuda)
     assert (away(f"hold({HEADROOM + 100})"), frozen(f"hold({HEADROOM + 100})")) == (True, True)
     frozen.process.send_signal(signal.SIGSTOP)
     away.process.tell("buffers[0].add()")
-    assert not fixed("hold(300)")
+    assert fixed("hold(300), hold(300)") == [False, False]
     assert away.answer() == OUT_OF_MEMORY
     frozen.process.send_signal(signal.SIGCONT)
     assert [tenant("step(), intact()") for tenant in (away, frozen)] == [[0, True]] * 2
     for tenant in (away, fixed):
         tenant.process.finish()
-        assert f"waited 30 s for slice frozen (process {frozen.process.pid})" in tenant.process.errors_text
+        assert tenant.process.errors_text.count(f"waited 30 s for slice frozen (process {frozen.process.pid})") == 1
         assert "it is stopped" in tenant.process.errors_text
 
 

@@ -9,12 +9,16 @@ namespace {
 /// A swappable process takes its row when it starts, long before it can fill a device.
 constexpr Duration kTrustAbsenceFor = 10ms;
 constexpr Duration kPoll = 20ms;
+/// Drivers and allocators repeat a request that fails. One that comes this soon has done its waiting.
+constexpr Duration kRepeat = 1s;
 /// Less than the headroom, so that the small allocations of a running program seldom wait.
 constexpr Bytes kSpare{32 * kMiB};
 
 struct Neighbours {
   std::mutex claiming;
   std::atomic<Time> none_at{kLongAgo};
+  /// Under `claiming`.
+  Time refused_at = kLongAgo;
   const std::string path = swap_path(home()->dir.state_dir());
 
   bool any_swappable() {
@@ -39,8 +43,13 @@ void FixedRoom::wait_for(const Slice& slice, size_t device, Bytes size) {
   while (!claimant_->may_take(device, kSpare)) {
     const Residency::Orders orders = claimant_->consult({.waiting = true, .allocating = true}, Obstacle::kNone);
     if (orders.verdict.admitted() && orders.keep_free.count == 0 && claimant_->may_take(device, {})) break;
-    if (orders.refusal) say("out of memory: " + *orders.refusal);
-    if (orders.refusal || !orders.others_can_move) break;
+    if (orders.refusal) {
+      say("out of memory: " + *orders.refusal);
+      neighbours.refused_at = Clock::now();
+    }
+    const bool repeated =
+        orders.verdict.standing == Verdict::Standing::kBlocked && Clock::now() - neighbours.refused_at < kRepeat;
+    if (orders.refusal || repeated || !orders.others_can_move) break;
     claimant_->wait(kPoll);
   }
   claimant_->stop_asking();
