@@ -59,7 +59,7 @@ void DevicePacer::sample() {
   const Duration gap = std::min(began - sampled_at_, kSeatLifetime);
   const Duration query = now - began;
   sample.elapsed = gap + query;
-  query_time_ += (std::min(query, kSlowQuery) - query_time_) / 8;
+  if (sample.launched || was_busy_) query_time_ += (std::min(query, kSlowQuery) - query_time_) / 8;
   if (query > kSlowQuery && was_busy_) {
     sample.busy_for = sample.elapsed;
   } else {

@@ -96,7 +96,8 @@ struct Launch {
     StreamQueue* queue = Streams::cached(or_default<kPerThread>(stream_among(args...)));
     if (queue == nullptr || queue->pacer().gated() || trace != nullptr) [[unlikely]]
       return call_slowly<kPerThread>(real, args...);
-    const CUresult result = resident([&] { return real(args...); });
+    const Errand errand = queue->touched.load(std::memory_order_relaxed) ? Errand::kMoreUse : Errand::kUse;
+    const CUresult result = resident([&] { return real(args...); }, errand);
     queue->pacer().passed_by(*queue);
     return result;
   }

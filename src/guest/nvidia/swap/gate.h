@@ -9,6 +9,12 @@
 
 namespace gpuslice::guest::nvidia {
 
+enum class Errand : uint8_t {
+  kAllocation,
+  kUse,
+  kMoreUse,  ///< a few milliseconds after another at most, so the clock need not be read
+};
+
 /// Every call that may touch movable memory passes through this. It is open only while all of that
 /// memory is on the device, and memory moves out only while it is shut and empty.
 class Gate {
@@ -16,11 +22,16 @@ class Gate {
   explicit Gate(std::function<void()> knock) : knock_(std::move(knock)) {}
 
   /// Waits while it is shut. False if the call is turned away; otherwise `leave` must follow.
-  [[nodiscard]] bool enter(bool allocating) noexcept {
-    if ((state_.fetch_add(1) & kShut) != 0 && !wait(allocating)) return false;
-    timespec now{};
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    used_at_.store(Time(now.tv_sec * 1s + now.tv_nsec * 1ns), std::memory_order_relaxed);
+  [[nodiscard]] bool enter(Errand errand) noexcept {
+    if ((state_.fetch_add(1) & kShut) != 0) [[unlikely]] {
+      if (!wait(errand == Errand::kAllocation)) return false;
+      errand = Errand::kUse;
+    }
+    if (errand != Errand::kMoreUse) {
+      timespec now{};
+      clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+      used_at_.store(Time(now.tv_sec * 1s + now.tv_nsec * 1ns), std::memory_order_relaxed);
+    }
     touched_.store(true, std::memory_order_relaxed);
     return true;
   }
@@ -107,7 +118,7 @@ class Gate {
 /// A call's stay inside the gate.
 class Visit {
  public:
-  explicit Visit(Gate& gate, bool allocating = false) : gate_(gate.enter(allocating) ? &gate : nullptr) {}
+  explicit Visit(Gate& gate, Errand errand = Errand::kUse) : gate_(gate.enter(errand) ? &gate : nullptr) {}
   Visit(const Visit&) = delete;
   Visit& operator=(const Visit&) = delete;
   ~Visit() {

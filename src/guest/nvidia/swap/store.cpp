@@ -24,7 +24,7 @@ CUresult Store::settle(std::unique_lock<std::mutex>& lock, std::span<Chunk* cons
     publish();
   }
   lock.unlock();
-  const bool in = static_cast<bool>(Visit(gate, true));
+  const bool in = static_cast<bool>(Visit(gate, Errand::kAllocation));
   lock.lock();
   return in ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }

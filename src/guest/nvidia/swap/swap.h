@@ -29,11 +29,11 @@ class Swap {
 
 /// Makes a call with all movable memory on the device.
 template <class Call>
-[[gnu::always_inline]] inline CUresult resident(Call call) {
+[[gnu::always_inline]] inline CUresult resident(Call call, Errand errand = Errand::kUse) {
   Swap* swap = Swap::if_on();
   if (swap == nullptr) [[likely]]
     return call();
-  const Visit visit(swap->store.gate);
+  const Visit visit(swap->store.gate, errand);
   return visit ? call() : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
