@@ -88,8 +88,9 @@ Finding check_agreement(const std::vector<Views>& all, size_t device, Api api) {
 Findings check_opencl_identity(const Device& device) {
   const std::vector<devices::OpenClDevice> all = devices::opencl_census(devices::opencl_queries());
   // A UUID that changes from one query to the next leaves only the name to go by.
-  auto found = std::ranges::find_if(
-      all, [&](const auto& each) { return each.device.uuid == device.uuid || each.alias == device.uuid; });
+  auto found = std::ranges::find_if(all, [&](const auto& each) {
+    return measure::Sighting{each.device, each.alias}.is(device);
+  });
   if (found == all.end())
     found = std::ranges::find_if(all, [&](const auto& each) { return each.device.name() == device.name(); });
   if (found == all.end()) return {};

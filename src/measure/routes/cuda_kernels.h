@@ -3,6 +3,23 @@
 
 namespace gpuslice::measure {
 
+// A thread's words start `at` and lie a `step` apart, up to the `end`.
+#define GPUSLICE_EACH_WORD                                \
+  ".reg .u64 at, end, total, step;\n"                     \
+  ".reg .u32 block, width, thread, blocks, a, b, c, d;\n" \
+  ".reg .pred yes;\n"                                     \
+  "ld.param.u64 at, [words];\n"                           \
+  "ld.param.u64 total, [count];\n"                        \
+  "mad.lo.u64 end, total, 16, at;\n"                      \
+  "mov.u32 block, %ctaid.x;\n"                            \
+  "mov.u32 width, %ntid.x;\n"                             \
+  "mov.u32 thread, %tid.x;\n"                             \
+  "mov.u32 blocks, %nctaid.x;\n"                          \
+  "mad.lo.u32 thread, block, width, thread;\n"            \
+  "mad.wide.u32 at, thread, 16, at;\n"                    \
+  "mul.lo.u32 blocks, blocks, width;\n"                   \
+  "mul.wide.u32 step, blocks, 16;\n"
+
 constexpr const char* kCudaKernels = R"(
 .version 6.0
 .target sm_50
@@ -10,20 +27,8 @@ constexpr const char* kCudaKernels = R"(
 
 // Reads `count` words. The store, which almost never happens, keeps the loads from being dropped.
 .visible .entry read_words(.param .u64 words, .param .u64 count, .param .align 16 .b8 value[16]) {
-  .reg .u64 at, end, total, step;
-  .reg .u32 block, width, thread, blocks, a, b, c, d, sum;
-  .reg .pred yes;
-  ld.param.u64 at, [words];
-  ld.param.u64 total, [count];
-  mad.lo.u64 end, total, 16, at;
-  mov.u32 block, %ctaid.x;
-  mov.u32 width, %ntid.x;
-  mov.u32 thread, %tid.x;
-  mov.u32 blocks, %nctaid.x;
-  mad.lo.u32 thread, block, width, thread;
-  mad.wide.u32 at, thread, 16, at;
-  mul.lo.u32 blocks, blocks, width;
-  mul.wide.u32 step, blocks, 16;
+)" GPUSLICE_EACH_WORD R"(
+  .reg .u32 sum;
   mov.u32 sum, 0;
 again:
   setp.ge.u64 yes, at, end;
@@ -42,21 +47,8 @@ done:
 }
 
 .visible .entry write_words(.param .u64 words, .param .u64 count, .param .align 16 .b8 value[16]) {
-  .reg .u64 at, end, total, step;
-  .reg .u32 block, width, thread, blocks, a, b, c, d;
-  .reg .pred yes;
-  ld.param.u64 at, [words];
-  ld.param.u64 total, [count];
+)" GPUSLICE_EACH_WORD R"(
   ld.param.v4.u32 {a, b, c, d}, [value];
-  mad.lo.u64 end, total, 16, at;
-  mov.u32 block, %ctaid.x;
-  mov.u32 width, %ntid.x;
-  mov.u32 thread, %tid.x;
-  mov.u32 blocks, %nctaid.x;
-  mad.lo.u32 thread, block, width, thread;
-  mad.wide.u32 at, thread, 16, at;
-  mul.lo.u32 blocks, blocks, width;
-  mul.wide.u32 step, blocks, 16;
 again:
   setp.ge.u64 yes, at, end;
   @yes ret;
@@ -83,5 +75,7 @@ again:
   ret;
 }
 )";
+
+#undef GPUSLICE_EACH_WORD
 
 }  // namespace gpuslice::measure
