@@ -48,6 +48,21 @@ CommandQueue* CommandQueue::find(cl_command_queue handle) {
   throw std::bad_alloc();
 }
 
+cl_int CommandQueue::finish(cl_api_clFinish real, cl_command_queue handle) noexcept {
+  bool flushed = false;
+  if (Queues* queues = PerProcess<Queues>::peek()) {
+    const std::scoped_lock lock(queues->mutex);
+    for (auto at = queues->all.lower_bound({handle, 0}); at != queues->all.end() && at->first.first == handle; ++at)
+      flushed |= at->second.flushed_.exchange(false);
+  }
+  cl_event marker = nullptr;
+  if (!flushed || next.clEnqueueMarker(handle, &marker) != CL_SUCCESS) return real(handle);
+  const cl_int result = real(handle);
+  if (result == CL_SUCCESS) next.clWaitForEvents(1, &marker);
+  next.clReleaseEvent(marker);
+  return result;
+}
+
 bool CommandQueue::begin() noexcept {
   const bool gated = pacer_.gated();
   if (gated) pacer_.admit(*this);
@@ -63,7 +78,10 @@ void CommandQueue::end(bool gated, cl_event event, WorkKey key) noexcept {
                       return true;
                     });
   // A driver may keep a command to itself until it is flushed, and then run many at once.
-  if (kept && gated) next.clFlush(handle_);
+  if (kept && gated) {
+    flushed_ = true;
+    next.clFlush(handle_);
+  }
   --in_call_;
   if (kept && gated) {
     pacer_.record(*this, key);

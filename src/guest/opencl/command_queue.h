@@ -14,6 +14,9 @@ class CommandQueue final : public Queue {
  public:
   /// Null if the queue is not on one of the slice's devices. Throws if its launches cannot be paced.
   static CommandQueue* find(cl_command_queue handle);
+  /// Rusticl 22.3 waits only for commands that are not flushed yet. So where we have flushed the program's, this also
+  /// waits for a marker behind them.
+  static cl_int finish(cl_api_clFinish real, cl_command_queue handle) noexcept;
 
   CommandQueue(cl_command_queue handle, size_t device, Pacer& pacer) : timer(device), handle_(handle), pacer_(pacer) {}
 
@@ -35,6 +38,8 @@ class CommandQueue final : public Queue {
   Pacer& pacer_;
   /// Some devices run a command inside the call that enqueues it.
   std::atomic<int> in_call_{0};
+  /// By us, since the last `finish`.
+  std::atomic<bool> flushed_{false};
   /// Only the pacer removes events, and it calls the driver without this lock.
   std::mutex mutex_;
   std::deque<cl_event> events_;
