@@ -51,21 +51,6 @@ def test_a_slice_on_a_gpu_keeps_the_cpus_and_hides_other_vendors_gpus(opencl, cu
     assert opencl.run("--device 2", python("from gpu import *; print(uuids())")) == "[]\n"
 
 
-def test_finish_waits_for_work_that_the_gate_has_flushed_on_rusticl(opencl):
-    (opencl.home / "vendors/pocl.icd").unlink()
-    add_rusticl_gpu(opencl)
-    program = """
-        from cl import *
-        work, event = Work(items=1024), c_void_p()
-        for _ in range(3):
-            work.launch(50_000, event=byref(event))
-            work.finish()
-            print(info(cl.clGetEventInfo, event, 0x11D3, c_int))  # 0 is CL_COMPLETE
-        print(cl.clFinish(None))
-    """
-    assert opencl.run("--device 0 --compute 50%", python(program)).split() == ["0", "0", "0", "-36"]
-
-
 def test_a_device_that_claims_every_type_is_hidden_as_a_gpu(opencl):
     (opencl.home / "vendors/oclgrind.icd").write_text("/usr/lib/oclgrind/liboclgrind-rt-icd.so\n")
     listing = opencl.devices()

@@ -1,6 +1,7 @@
 #include "guest/opencl/command_queue.h"
 
 #include <map>
+#include <utility>
 
 #include "guest/per_process.h"
 
@@ -9,6 +10,8 @@ namespace {
 
 /// In an out-of-order queue, this many commands are searched for one that is running.
 constexpr size_t kLookAhead = 16;
+/// Rusticl on llvmpipe answers no query about a command while it runs, so it is never seen running.
+constexpr Duration kBlockedQuery = 100us;
 
 /// A released queue's entry is reused when the driver reuses its handle on that device.
 struct Queues {
@@ -104,7 +107,8 @@ Queue::State CommandQueue::state() noexcept {
     const cl_int status = status_of(event);
     return status == CL_SUBMITTED || status == CL_RUNNING;
   };
-  if (in_call || std::any_of(oldest.begin(), oldest.begin() + count, started)) return State::kBusy;
+  if (std::exchange(waited_, false) || in_call || std::any_of(oldest.begin(), oldest.begin() + count, started))
+    return State::kBusy;
   return count == 0 ? State::kIdle : State::kParked;
 }
 
@@ -124,7 +128,9 @@ void CommandQueue::drop_finished() {
   while (!events_.empty()) {
     cl_event oldest = events_.front();
     lock.unlock();
+    const Time asked = Clock::now();
     if (status_of(oldest) > CL_COMPLETE) return;
+    waited_ |= Clock::now() - asked > kBlockedQuery;
     next.clReleaseEvent(oldest);
     lock.lock();
     events_.pop_front();

@@ -44,6 +44,8 @@ class CommandQueue final : public Queue {
   std::mutex mutex_;
   std::deque<cl_event> events_;
   uint64_t dropped_ = 0;
+  /// Since the last `state`, a query has had to wait for a running command.
+  bool waited_ = false;
   std::array<uint64_t, Backlog::kBatches> marks_{};
 };
 

@@ -56,6 +56,7 @@ struct Context {
       : device(its_device),
         cpu(is_cpu),
         units(ask<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS)),
+        has_timer(ask<size_t>(device, CL_DEVICE_PROFILING_TIMER_RESOLUTION) != 0),
         handle(make("start a context", CL(clCreateContext), nullptr, 1, &device, nullptr, nullptr)) {
     release.later(CL(clReleaseContext), handle);
   }
@@ -85,6 +86,8 @@ struct Context {
   cl_device_id device;
   bool cpu;
   size_t units;
+  /// Without one, Rusticl 22.3 makes up the times of events.
+  bool has_timer;
   cl_context handle;
   std::vector<cl_command_queue> queues;
   std::map<Job::Kind, cl_kernel> kernels;
@@ -229,8 +232,10 @@ class OpenClRoute final : public Route {
       release.later(CL(clReleaseEvent), ends.back());
       check(CL(clFlush)(queue(job)), "start its work");
     }
-    for (size_t job = 0; job < jobs.size(); ++job) check(CL(clFinish)(queue(job)), "finish its work");
+    // Rusticl 22.3's clFinish does not wait for flushed work.
+    for (cl_event event : ends) check(CL(clWaitForEvents)(1, &event), "finish its work");
     if (jobs.front().agent != jobs.back().agent) return std::nullopt;  // two devices' clocks need not agree
+    if (!context(jobs.front().agent).has_timer) return std::nullopt;
     Duration first = Duration::max();
     Duration last{};
     for (cl_event event : ends) {
