@@ -120,6 +120,14 @@ def opencl(machine, pytestconfig):
     return machine
 
 
+@pytest.fixture
+def rusticl(machine):
+    """Mesa's llvmpipe, as a GPU."""
+    shutil.copy("/etc/OpenCL/vendors/rusticl.icd", machine.home / "vendors")
+    machine.environment |= {"RUSTICL_ENABLE": "llvmpipe", "RUSTICL_DEVICE_TYPE": "gpu"}
+    return machine
+
+
 @pytest.fixture(params=["5.2", "6.1"])
 def hsa(machine, request):
     """The real HSA runtime, Debian's or conda-forge's, on the three GPUs of tests/hsakmt."""

@@ -11,11 +11,6 @@ pytestmark = pytest.mark.test_driver_only
 NAMES = python("from cl import *; import json; print(json.dumps([name(device) for device in devices()]))")
 
 
-def add_rusticl_gpu(machine):
-    shutil.copy("/etc/OpenCL/vendors/rusticl.icd", machine.home / "vendors")
-    machine.environment |= {"RUSTICL_ENABLE": "llvmpipe", "RUSTICL_DEVICE_TYPE": "gpu"}
-
-
 def test_twins_without_uuids_get_distinct_stable_ids(opencl):
     first, second = opencl.devices(), opencl.devices()
     assert len({device["uuid"] for device in first}) == 3
@@ -35,14 +30,12 @@ def test_with_no_gpu_it_uses_the_cpu_and_says_so_in_one_line(opencl):
     assert "no GPU found; using the OpenCL CPU device" in process.errors_text
 
 
-def test_a_slice_on_a_cpu_device_shows_only_that_one(opencl):
-    add_rusticl_gpu(opencl)
+def test_a_slice_on_a_cpu_device_shows_only_that_one(opencl, rusticl):
     for device in opencl.devices()[1:]:
         assert json.loads(opencl.run(f"--device {device['uuid']}", NAMES)) == [device["name"]]
 
 
-def test_a_slice_on_a_gpu_keeps_the_cpus_and_hides_other_vendors_gpus(opencl, cuda):
-    add_rusticl_gpu(opencl)
+def test_a_slice_on_a_gpu_keeps_the_cpus_and_hides_other_vendors_gpus(opencl, cuda, rusticl):
     listing = opencl.devices()
     assert [device["type"] for device in listing] == ["gpu"] * 3 + ["cpu"] * 3
     names = [device["name"] for device in listing]

@@ -1,19 +1,11 @@
 """Mesa's Rusticl on llvmpipe. Its clFinish skips flushed work, its queries block, and it has no timer."""
 
 import json
-import shutil
 
 import pytest
 from harness import python
 
 pytestmark = pytest.mark.test_driver_only
-
-
-@pytest.fixture
-def rusticl(machine):
-    shutil.copy("/etc/OpenCL/vendors/rusticl.icd", machine.home / "vendors")
-    machine.environment |= {"RUSTICL_ENABLE": "llvmpipe", "RUSTICL_DEVICE_TYPE": "gpu"}
-    return machine
 
 
 def test_finish_waits_for_work_that_the_gate_has_flushed(rusticl):
