@@ -9,6 +9,7 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <functional>
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
@@ -30,6 +31,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Inventory, devices, in_use, places, cuda_libr
 namespace {
 
 using nlohmann::json;
+using Steps = std::initializer_list<std::function<void(Inventory&)>>;
 
 constexpr unsigned kDiscoverySeconds = 120;
 constexpr size_t kMaxAnswer = 256 * size_t{1024};
@@ -76,13 +78,13 @@ bool write_answer(const File& file, const json& answer) {
   return file.write(std::as_bytes(std::span(bytes)));
 }
 
-[[noreturn]] void answer_in_child(const File& answer) {
+[[noreturn]] void answer_in_child(const File& answer, Steps steps) {
   alarm(kDiscoverySeconds);
   dup2(STDERR_FILENO, STDOUT_FILENO);  // some drivers chatter
   unset_device_choices();
   setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID", 1);
   Inventory inventory;
-  for (const auto add : {add_nvidia_devices, add_hsa_devices, add_opencl_devices}) {
+  for (const auto& add : steps) {
     try {
       add(inventory);
     } catch (const std::exception& error) {
@@ -93,11 +95,11 @@ bool write_answer(const File& file, const json& answer) {
 }
 
 /// In a child, because drivers start threads, take memory and sometimes crash.
-Inventory ask_drivers() {
+Inventory ask_in_child(Steps steps) {
   const File answer(memfd_create("devices", MFD_CLOEXEC));
   const auto old_handler = signal(SIGCHLD, SIG_DFL);  // if it is ignored, there is no status to wait for
   const pid_t child = answer ? fork() : -1;
-  if (child == 0) answer_in_child(answer);
+  if (child == 0) answer_in_child(answer, steps);
   int status = 0;
   if (child < 0 || waitpid(child, &status, 0) < 0) throw system_error("start", "a process to look for devices");
   (void)signal(SIGCHLD, old_handler);
@@ -106,6 +108,18 @@ Inventory ask_drivers() {
                 WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM ? "hung" : "crashed");
   }
   return read_answer(answer).get<Inventory>();
+}
+
+/// The HSA runtime is asked apart. It loads the system's libstdc++, and then an OpenCL driver that brings a newer
+/// one cannot be loaded.
+Inventory ask_drivers() {
+  const Inventory hsa = ask_in_child({add_hsa_devices});
+  const auto add_hsa_answer = [&](Inventory& all) {
+    for (size_t i = 0; i < hsa.devices.size(); ++i) all.add(hsa.devices[i], hsa.in_use[i]);
+    all.places = hsa.places;
+    all.problems.insert(all.problems.end(), hsa.problems.begin(), hsa.problems.end());
+  };
+  return ask_in_child({add_nvidia_devices, add_hsa_answer, add_opencl_devices});
 }
 
 }  // namespace

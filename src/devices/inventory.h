@@ -29,7 +29,7 @@ struct Inventory {
   void add(const Device& device, Bytes used);
 };
 
-// One for each API. They load drivers, so they run only in `discover`'s child process.
+// One for each API. They load drivers, so they run only in `discover`'s child processes.
 void add_nvidia_devices(Inventory& inventory);
 void add_hsa_devices(Inventory& inventory);
 void add_opencl_devices(Inventory& inventory);

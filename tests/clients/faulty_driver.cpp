@@ -142,6 +142,7 @@ void* in_pocl(const char* name) {
 
 /// Every object of PoCL's points to one table, which is changed in place.
 cl_int get_platforms(cl_uint room, cl_platform_id* platforms, cl_uint* count) {
+  if (fault("shuns_hsa") && dlopen("libhsa-runtime64.so.1", RTLD_NOW | RTLD_NOLOAD) != nullptr) return CL_INVALID_VALUE;
   const auto real = reinterpret_cast<cl_api_clGetPlatformIDs>(in_pocl("clIcdGetPlatformIDsKHR"));
   if (next.clGetDeviceInfo == nullptr) {
     cl_platform_id platform = nullptr;

@@ -204,6 +204,11 @@ def test_a_runtime_that_did_not_load_the_tool_does_not_start(hsa):
     assert "the slice's limits cannot be enforced" in process.errors_text
 
 
+def test_an_opencl_driver_that_cannot_load_beside_the_runtime_is_found(hsa, faulty):
+    listing = faulty.devices(variables={"TEST_FAULT": "shuns_hsa"})
+    assert [device["apis"] for device in listing] == [["hsa"]] * 3 + [["opencl"]] * 2
+
+
 def test_opencl_on_top_of_hsa_is_one_device_and_is_charged_once(hsa, faulty):
     hsa.environment["TEST_FAULT"] = "on_hsa"
     assert [each["apis"] for each in hsa.devices()] == [["hsa"], ["hsa", "opencl"], ["hsa"], ["opencl"]]
