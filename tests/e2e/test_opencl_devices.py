@@ -44,6 +44,17 @@ def test_a_slice_on_a_gpu_keeps_the_cpus_and_hides_other_vendors_gpus(opencl, cu
     assert opencl.run("--device 2", python("from gpu import *; print(uuids())")) == "[]\n"
 
 
+def test_a_program_with_drivers_of_its_own_is_told_why_it_has_no_device(opencl):
+    process = opencl.start("--device 0", ["env", "OCL_ICD_VENDORS=rusticl.icd", "RUSTICL_ENABLE=llvmpipe", *NAMES])
+    assert process.finish() == "[]\n"
+    assert f"drivers lack the slice's device, {opencl.devices()[0]['name']}," in process.errors_text
+    assert "OCL_ICD_VENDORS" in process.errors_text
+
+    process = opencl.start("--device 0", NAMES)
+    assert process.finish() != "[]\n"
+    assert process.errors_text == ""
+
+
 def test_a_device_that_claims_every_type_is_hidden_as_a_gpu(opencl):
     (opencl.home / "vendors/oclgrind.icd").write_text("/usr/lib/oclgrind/liboclgrind-rt-icd.so\n")
     listing = opencl.devices()

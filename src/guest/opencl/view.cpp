@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/text.h"
 #include "devices/opencl/census.h"
 #include "guest/per_process.h"
 #include "guest/trace.h"
@@ -24,6 +25,14 @@ struct View {
     for (const devices::OpenClDevice& found : devices::opencl_census(next)) {
       const auto in_slice = slice().find(found.device.uuid, found.alias);
       known.push_back({found.platform, found.handle, in_slice, in_slice || (found.device.cpu != 0 && !on_cpu)});
+    }
+    const auto wanted = std::ranges::find_if(ours, [](const Device& device) { return (device.apis & kOpenCl) != 0; });
+    if (wanted != ours.end() && !known.empty() && std::ranges::none_of(known, &Known::visible)) {
+      say(fmt::format(
+          "this program's OpenCL drivers lack the slice's device, {}, and their own devices are hidden; to slice "
+          "those, set OCL_ICD_VENDORS to the directory of their .icd files (with conda, "
+          "$CONDA_PREFIX/etc/OpenCL/vendors) for `gpuslice run`",
+          printable(wanted->name())));
     }
   }
 
