@@ -27,8 +27,14 @@ def _once(rig: Rig) -> Json:
     flags = f"bench -s 0,1 -d 0,1 -b 0,1 -r 1,1 -m {MIB} --json".split()
     results = json.loads(subprocess.check_output([rig.gpuslice, *flags]))["results"]
     ours = {(each["operation"], each["from"], each["to"]): round(each["median_gb_per_s"], 1) for each in results}
+    [balanced] = (round(each["balanced_gb_per_s"], 1) for each in results if each["operation"] == "both_ways")
     return {
-        "bench": {"to_device": ours["copy", 0, 1], "to_host": ours["copy", 1, 0], "both": ours["both_ways", 0, 1]},
+        "bench": {
+            "to_device": ours["copy", 0, 1],
+            "to_host": ours["copy", 1, 0],
+            "both": ours["both_ways", 0, 1],
+            "balanced": balanced,
+        },
         "loop": json.loads(subprocess.check_output([sys.executable, __file__])),
         "on_device": {"copy": ours["copy", 1, 1], "read": ours["read", 1, 1]},
     }

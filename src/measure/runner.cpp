@@ -13,6 +13,7 @@ constexpr size_t kMostSamples = 25;
 constexpr Duration kSampleTime = 5ms;
 constexpr Duration kPointTime = 250ms;
 constexpr Duration kCappedPointTime = 1200ms;
+constexpr size_t kPage = 4096;
 constexpr Word kWritten{0x01234567, 0x89abcdef, 0xfedcba98, 0x76543210};
 
 /// A test's buffers and jobs.
@@ -50,6 +51,8 @@ class Rig {
     for (const Job& job : jobs_) {
       if (verifies && !point.wrong_offset) point.wrong_offset = pattern_.first_difference(*job.to, size);
     }
+    if (test_.operation == Operation::kBothWays && size == test_.sizes.back() && !method_.latency && !method_.capped)
+      point.balanced_rate = balance(size, budget / 4);
     return point;
   }
 
@@ -64,6 +67,17 @@ class Rig {
   void add_copy(Place from, Place to) {
     const Place agent = from == kHost ? to : from;
     jobs_.push_back({Job::kCopy, agent, filled(from, agent), filled(to, agent)});
+  }
+
+  double balance(size_t size, Duration budget) {
+    const auto part = [&](double of) {
+      return size - static_cast<size_t>(static_cast<double>(size) * (1 - of)) / kPage * kPage;
+    };
+    return balanced_rate([&](double there, double back) {
+      jobs_[0].size = part(there);
+      jobs_[1].size = part(back);
+      return sample(size, budget).rate.median;
+    });
   }
 
   /// By the host's clock, and by the device's.
@@ -93,8 +107,9 @@ class Rig {
                            : method_.latency
                                ? 1
                                : repeats_for(long_samples ? scale(budget, 1.0 / (kLeastSamples + 1)) : kSampleTime);
-    const bool twice = test_.operation == Operation::kBothWays || (test_.copies() && test_.from == test_.to);
-    const double gigabytes = of_queues ? 0 : static_cast<double>(size) * (twice ? 2 : 1) / 1e9;
+    const bool twice = test_.copies() && test_.from == test_.to;
+    double gigabytes = 0;
+    for (const Job& job : jobs) gigabytes += of_queues ? 0 : static_cast<double>(job.size) * (twice ? 2 : 1) / 1e9;
 
     bool on_device = !method_.host_timer && !long_samples && !of_queues;
     std::vector<std::pair<Duration, std::optional<Duration>>> times;

@@ -30,4 +30,19 @@ size_t concurrent_queues(std::span<const double> times) {
   return most;
 }
 
+double balanced_rate(const std::function<double(double there, double back)>& rate) {
+  const double even = rate(1, 1);
+  double best = even;
+  for (const bool less_there : {true, false}) {
+    double last = even;
+    for (int tenths = 9; tenths >= 5; --tenths) {
+      const double next = less_there ? rate(tenths / 10.0, 1) : rate(1, tenths / 10.0);
+      if (next <= last) break;
+      last = next;
+    }
+    best = std::max(best, last);
+  }
+  return best;
+}
+
 }  // namespace gpuslice::measure

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -19,5 +20,9 @@ Summary summarize(std::vector<double> samples);
 
 /// From the times of the same work over 1, 2, 4, ... queues: the most that were at most 10% slower than ideal.
 size_t concurrent_queues(std::span<const double> times);
+
+/// The best total rate of two directions, when one of them may carry as little as half of what the other does.
+/// `rate` measures it, given the part of the full size that each carries.
+double balanced_rate(const std::function<double(double there, double back)>& rate);
 
 }  // namespace gpuslice::measure

@@ -49,6 +49,8 @@ struct Point {
   Summary seconds;
   /// Bytes moved, in GB/s: twice the size both ways, and in a copy within one pool.
   Summary rate;
+  /// Both ways at the largest size: GB/s when the slower direction carries less, so that neither ends alone.
+  std::optional<double> balanced_rate;
   bool verified = false;
   /// The first byte that was wrong, if one was.
   std::optional<size_t> wrong_offset;

@@ -71,6 +71,7 @@ def test_every_operation_moves_the_right_data(device):
         assert 0 < each["best_seconds"] <= min(each["median_seconds"], each["mean_seconds"])
         twice = each["operation"] == "both_ways" or (each["operation"] == "copy" and each["from"] == each["to"])
         assert each["best_gb_per_s"] * each["best_seconds"] == pytest.approx(5 * MIB * (1 + twice) / 1e9)
+        assert bool(each["balanced_gb_per_s"]) is (each["operation"] == "both_ways")
 
 
 @stand_in

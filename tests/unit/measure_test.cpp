@@ -27,6 +27,23 @@ TEST(Statistics, ConcurrentQueues) {
   EXPECT_EQ(concurrent_queues(std::array{8.0, 5.0, 2.19, 1.11}), 4);
 }
 
+RC_GTEST_PROP(Statistics, TheBalancedRateIsNearlyWhatTwoBusyDirectionsSumTo, ()) {
+  const double in = *rc::gen::inRange(20, 40);
+  const double out = *rc::gen::inRange(20, 40);
+  const double alone = *rc::gen::inRange(40, static_cast<int>(in + out) + 1);
+  const double found = balanced_rate([&](double there, double back) {
+    const double together = std::min(there / in, back / out);
+    return (there + back) / (together + (there + back - together * (in + out)) / alone);
+  });
+  RC_ASSERT(found <= (in + out) * 1.000001);
+  RC_ASSERT(found >= (in + out) * 0.97);
+}
+
+TEST(Statistics, BalanceGainsNothingOnOneCopyEngine) {
+  EXPECT_DOUBLE_EQ(balanced_rate([](double there, double back) { return (there + back) / (there / 20 + back / 20); }),
+                   20);
+}
+
 RC_GTEST_PROP(Pattern, FindsTheOneByteThatChanged, ()) {
   const auto size = *rc::gen::inRange<size_t>(1, 5000);
   const auto place = *rc::gen::inRange<size_t>(0, size);

@@ -29,7 +29,8 @@ Json record(const measure::Result& result, const measure::Point& point, bool lat
           {"stddev_gb_per_s", only_if(!of_queues, point.rate.deviation)},
           {"best_gb_per_s", only_if(!of_queues, point.rate.most)},
           {"verified", only_if(point.verified, !point.wrong_offset)},
-          {"wrong_offset", only_if(point.wrong_offset.has_value(), point.wrong_offset.value_or(0))}};
+          {"wrong_offset", only_if(point.wrong_offset.has_value(), point.wrong_offset.value_or(0))},
+          {"balanced_gb_per_s", only_if(point.balanced_rate.has_value(), point.balanced_rate.value_or(0))}};
 }
 
 Json records(const Results& results) {

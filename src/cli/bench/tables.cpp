@@ -54,6 +54,8 @@ std::string caption(const Result& result, bool latency) {
   text.front() = static_cast<char>(std::toupper(text.front()));
   if (result.api) text += fmt::format(" through {}", to_string(*result.api));
   if (result.test.operation == Operation::kQueues) text += fmt::format(": {} ran at once", concurrent_queues(result));
+  if (const auto balanced = result.points.back().balanced_rate)
+    text += fmt::format(": {} with the directions balanced", rounded(*balanced));
   return text + fmt::format(" ({}, timed by the {})", unit_of(result.test.operation, latency),
                             on_device == 0                           ? "host"
                             : on_device == std::ssize(result.points) ? "device"
