@@ -1,7 +1,6 @@
 #include "core/backlog.h"
 
 #include <algorithm>
-#include <bit>
 
 namespace gpuslice {
 namespace {
@@ -16,15 +15,12 @@ constexpr int kBatchesInHorizon = 2;
 
 }  // namespace
 
-WorkKey work_key(const void* code, uint64_t size) {
-  const uint64_t mixed = (reinterpret_cast<uintptr_t>(code) * 64 + std::bit_width(size) + 1) * 0x9e3779b97f4a7c15;
-  return WorkKey{(mixed ^ (mixed >> 32)) * 0xff51afd7ed558ccd};
-}
-
 void CostTable::learn(WorkKey key, Duration cost) {
   Entry& entry = entries_[index(key)];
   cost = std::clamp(cost, kMinCost, kMaxCost);
-  entry = {key, knows(key) ? entry.cost + (cost - entry.cost) / 4 : cost};
+  const Duration before = knows(key) ? entry.cost.load() : cost;
+  entry.cost.store(before + (cost - before) / 4, std::memory_order_relaxed);
+  entry.key.store(key, std::memory_order_release);
 }
 
 void Backlog::Batch::clear() {

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <array>
+#include <atomic>
+#include <bit>
 #include <cstdint>
 
 #include "core/clock.h"
@@ -11,21 +13,25 @@ namespace gpuslice {
 /// Equal for launches that should take about as long: the same code, on a similar amount of data.
 enum class WorkKey : uint64_t {};
 
-WorkKey work_key(const void* code, uint64_t size);
+inline WorkKey work_key(const void* code, uint64_t size) {
+  const uint64_t mixed = (reinterpret_cast<uintptr_t>(code) * 64 + std::bit_width(size) + 1) * 0x9e3779b97f4a7c15;
+  return WorkKey{(mixed ^ (mixed >> 32)) * 0xff51afd7ed558ccd};
+}
 
 class CostTable {
  public:
   /// What work is taken to cost until it has been seen to finish.
   static constexpr Duration kUnknown = 2ms;
 
+  /// These may run beside `learn`; at worst they then give another key's cost.
   [[nodiscard]] bool knows(WorkKey key) const { return entries_[index(key)].key == key; }
-  [[nodiscard]] Duration cost(WorkKey key) const { return knows(key) ? entries_[index(key)].cost : kUnknown; }
+  [[nodiscard]] Duration cost(WorkKey key) const { return knows(key) ? entries_[index(key)].cost.load() : kUnknown; }
   void learn(WorkKey key, Duration cost);
 
  private:
   struct Entry {
-    WorkKey key{};
-    Duration cost{};
+    std::atomic<WorkKey> key;
+    std::atomic<Duration> cost;
   };
   static constexpr int kBits = 13;
   static size_t index(WorkKey key) { return static_cast<uint64_t>(key) >> (64 - kBits); }

@@ -14,10 +14,8 @@ constexpr double kStaysSaturated = 0.6;
 constexpr Duration kPauseMemory = 200ms;
 constexpr double kManyPauses = 2.5;
 
-// Trials hold other slices back, so they are short where the answer is plain. A training step has
-// host-bound stretches, so a job that was dense takes longer to be cleared.
-constexpr double kPlainlyLight = 0.45;
-constexpr Duration kPlainTrial = 5ms;
+// Trials hold other slices back, so they are short. A training step has host-bound stretches, so a job
+// that was dense takes longer to be cleared.
 constexpr Duration kTrial = 12ms;
 constexpr Duration kRetrial = 30ms;
 /// A density that is still valid is revised from this much exclusive use.
@@ -26,9 +24,10 @@ constexpr Duration kRevision = 50ms;
 /// Each trial that confirms the last doubles the time to the next.
 constexpr Duration kMinValidity = 250ms;
 constexpr Duration kMaxValidity = 2s;
-/// A light job is left alone this many times longer, unless it has not been idle for kUnbroken.
+/// A light job is left alone this many times longer, unless kUnbroken samples in a row find it busy.
+/// Among others that fill the device, about one in thirty finds it idle.
 constexpr int kLightReprieve = 16;
-constexpr Duration kUnbroken = 100ms;
+constexpr uint64_t kUnbroken = 200;
 
 }  // namespace
 
@@ -38,15 +37,23 @@ void Demand::observe(Time now, Duration elapsed, Duration busy, bool exclusive) 
   last_exclusive_ = now;
   exclusive_ += elapsed;
   exclusive_busy_ += busy;
-  if (exclusive_ < kPlainTrial) return;
+  if (exclusive_ < kTrial) return;
   const double seen = ratio(exclusive_busy_, exclusive_);
-  if (exclusive_ >= evidence_needed(seen)) conclude(now, unsure_ ? seen : (density_ + seen) / 2);
+  if (exclusive_ < evidence_needed(seen)) return;
+  const double density = unsure_ ? seen : (density_ + seen) / 2;
+  // A revision rests on few samples, and once a job is cleared it has no turns in which to be revised again.
+  if (!unsure_ && saturated_ && density_ >= kDense && density < kDense) return doubt();
+  conclude(now, density);
+}
+
+void Demand::doubt() {
+  unsure_ = true;
+  exclusive_ = exclusive_busy_ = {};
 }
 
 Duration Demand::evidence_needed(double seen) const {
   if (!unsure_) return kRevision;
-  if (seen < kDense && density_ >= kDense && concluded_at_ != kLongAgo) return kRetrial;
-  return seen < kPlainlyLight ? kPlainTrial : kTrial;
+  return seen < kDense && density_ >= kDense && concluded_at_ != kLongAgo ? kRetrial : kTrial;
 }
 
 void Demand::conclude(Time now, double density) {
@@ -58,7 +65,7 @@ void Demand::conclude(Time now, double density) {
   validity_ = std::clamp(validity_, kMinValidity, kMaxValidity);
   concluded_at_ = now;
   density_ = density;
-  unsure_ = false;
+  unsure_ = grown_ = false;
   exclusive_ = exclusive_busy_ = {};
 }
 
@@ -74,13 +81,10 @@ void Demand::note_work(Time now) {
 void Demand::note_appetite(Time now, Duration elapsed, bool hungry) {
   appetite_ += ((hungry ? 1 : 0) - appetite_) * -std::expm1(-ratio(elapsed, kAppetiteMemory));
   const bool was_saturated = std::exchange(saturated_, appetite_ >= (saturated_ ? kStaysSaturated : kBecomesSaturated));
-  if (!hungry) sated_at_ = now;
+  grown_ = saturated_ && (grown_ || !was_saturated);
 
-  const bool suspect = density_ >= kDense || (saturated_ && !was_saturated) || now - sated_at_ > kUnbroken;
-  if (!unsure_ && now - concluded_at_ > validity_ * (suspect ? 1 : kLightReprieve)) {
-    unsure_ = true;
-    exclusive_ = exclusive_busy_ = {};
-  }
+  const bool suspect = density_ >= kDense || grown_ || unbroken_ > kUnbroken;
+  if (!unsure_ && now - concluded_at_ > validity_ * (suspect ? 1 : kLightReprieve)) doubt();
 }
 
 // Not exp, whose current version is newer than glibc 2.28.

@@ -17,6 +17,8 @@ class Demand {
 
   /// A sample: busy for `busy` of the last `elapsed`.
   void observe(Time now, Duration elapsed, Duration busy, bool exclusive);
+  /// A sample found it busy or waiting, or neither.
+  void note_sample(bool hungry) { unbroken_ = hungry ? unbroken_ + 1 : 0; }
   /// It launched work, or was seen busy.
   void note_work(Time now);
   /// A sample found it with nothing to do, and nothing launched since the one before.
@@ -37,6 +39,7 @@ class Demand {
  private:
   [[nodiscard]] Duration evidence_needed(double seen) const;
   [[nodiscard]] double recent_pauses(Time now) const;
+  void doubt();
   void conclude(Time now, double density);
 
   bool idle_ = true;
@@ -46,7 +49,9 @@ class Demand {
 
   double appetite_ = 0;
   bool saturated_ = false;
-  Time sated_at_ = kLongAgo;
+  /// It has become saturated since its density was last measured.
+  bool grown_ = false;
+  uint64_t unbroken_ = 0;
 
   double density_ = 1;
   bool unsure_ = true;

@@ -20,6 +20,7 @@ constexpr Duration kFloorBurst = 250us;
 /// By then the hardware has switched to a higher slice, and work that is queued waits for its burst to end.
 constexpr Duration kSwitchTime = 500us;
 
+constexpr Duration kBrakedPeriod = 3ms;
 constexpr Duration kRelaxedPeriod = 2ms;
 constexpr Duration kGatedPeriod = 1ms;
 constexpr Duration kFinePeriod = 60us;
@@ -34,6 +35,7 @@ Duration Turns::observe(Time now, const Sample& sample) {
   // A sample that began before the device was ours alone would count the wait for it as work.
   if (!exclusive) exclusive_since_ = now;
   demand_.observe(now, sample.elapsed, sample.busy_for, exclusive && now - sample.elapsed >= exclusive_since_);
+  demand_.note_sample(sample.busy || seat_.is(Seat::kWaiting));
   if (sample.busy || sample.launched) {
     demand_.note_work(now);
   } else {
@@ -92,6 +94,7 @@ Turns::Plan Turns::decide(Time now, std::span<const Seat> others, const Inputs& 
   }
 
   plan.gated = plan.horizon < kForever || company_.lower_near;
+  plan.lenient = plan.horizon == kLooseHorizon && !contest && !company_.lower_near && inputs.cap_room == kForever;
   plan.retry_after = floor_at_ ? std::clamp(*floor_at_ - now, kFinePeriod, kHeartbeat) : kHeartbeat;
   plan.sample_period = sample_period(now, plan);
   // The monitor decides at each sample, so launching threads seldom have to.
@@ -177,7 +180,7 @@ void Turns::align_virtual_time(Time now, bool contest) {
 /// The device time that this slice may still use before it is too far ahead of a contender.
 Duration Turns::budget(bool against_waiting_only) const {
   // Below a higher priority, whose bursts already cost switches, turns are longer.
-  const Duration lead = company_.higher_near ? 3 * kLead : kLead;
+  const Duration lead = company_.higher_near ? 2 * kLead : kLead;
   double least = nanoseconds(kForever);
   for (const Seat& rival : company_.rivals()) {
     if (!contends(rival) || (against_waiting_only && !rival.is(Seat::kWaiting))) continue;
@@ -225,6 +228,11 @@ Duration Turns::contender_horizon(Time now, const Inputs& inputs) {
     if (now - seat_.turn_since > kMaxTrial) demand_.assume_dense(now);
     return kBorrowedHorizon * 4;
   }
+  // Two lower slices' kernels would each delay a higher slice by one of the hardware's time slices.
+  if (!company_.higher_near && seat_.is(Seat::kBusy) && left <= backlog_ && backlog_ <= kHandover) {
+    seat_.set(Seat::kTurn, false);
+    return {};
+  }
   if (left <= Duration{}) {
     if (!seat_.is(Seat::kBusy) || left < -kMaxOverrun) seat_.set(Seat::kTurn, false);
     return {};
@@ -263,15 +271,18 @@ Duration Turns::floor_horizon(Time now, bool wants) {
 }
 
 Duration Turns::sample_period(Time now, const Plan& plan) const {
-  if (!plan.gated) return kRelaxedPeriod;
+  if (!plan.strict()) return kRelaxedPeriod;
   // Lower slices wait for the end of a short burst, which must be seen at once.
   if (company_.lower_near && seat_.is(Seat::kActive) && !demand_.pauses(now) && now - burst_since_ < kHorizon) {
     return kFinePeriod;
   }
-  if (!seat_.is(Seat::kTurn)) return company_.lower_near ? kGatedPeriod / 2 : kGatedPeriod;
+  const bool queues_ahead = plan.braked_horizon > Duration{} && backlog_ > kBrakedPeriod && !company_.lower_near;
+  const Duration longest = queues_ahead ? kBrakedPeriod : kGatedPeriod;
+  if (!seat_.is(Seat::kTurn)) return company_.lower_near ? kGatedPeriod / 2 : longest;
   if (seat_.is(Seat::kUnsure)) return 2 * kFinePeriod;
   const Duration left = seat_.is(Seat::kSaturated) && seat_.is(Seat::kBusy) ? budget(true) : Duration{};
-  return std::clamp(std::max(left, backlog_) / 2, kFinePeriod, kGatedPeriod);
+  const Duration early = company_.higher_near ? Duration{} : kHandover / 2;
+  return std::clamp((std::max(left, backlog_) - early) / 2, kFinePeriod, longest);
 }
 
 }  // namespace gpuslice

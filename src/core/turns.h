@@ -16,14 +16,16 @@ namespace gpuslice {
 class Turns {
  public:
   /// How far a slice may run ahead of a rival of no greater weight; a turn is about twice this.
-  static constexpr Duration kLead = 20ms;
+  static constexpr Duration kLead = 30ms;
+  /// A turn is handed on with this much work still in flight, so that the next slice's host has a start.
+  static constexpr Duration kHandover = 2500us;
   /// Work in flight: where turns may come to be needed; in a turn; while ahead of a rival that has paused;
   /// and below a higher priority.
   static constexpr Duration kLooseHorizon = 200ms;
   static constexpr Duration kHorizon = 8ms;
   static constexpr Duration kBorrowedHorizon = 1ms;
   static constexpr Duration kOutrankedHorizon = 200us;
-  static constexpr Duration kBrakedHorizon = 3ms;
+  static constexpr Duration kBrakedHorizon = 6ms;
   /// What outranked slices keep between them.
   static constexpr double kFloor = 0.05;
   /// Whatever the others claim, a launch waits for them no longer than this.
@@ -48,11 +50,16 @@ class Turns {
     Duration braked_horizon{};
     /// Every launch must be reported, even if none is held.
     bool gated = false;
+    /// Gated only in case turns come to be needed: brief work need not be reported, and samples are estimates.
+    bool lenient = false;
     /// How long launches may rely on this plan.
     Duration valid_for{};
     /// When a thread that is held should look again, if nobody rings.
     Duration retry_after{};
     Duration sample_period{};
+
+    /// Whether shares rest on the samples.
+    [[nodiscard]] bool strict() const { return gated && !lenient; }
   };
 
   /// `virtual_time` is shared by the slice's processes on this device.

@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "core/backlog.h"
+#include "core/turns.h"
 
 namespace gpuslice::guest {
 
@@ -51,6 +52,10 @@ class Pacer {
 
   /// While this is false, a launch needs only `passed_by`. Otherwise it goes between `admit` and `record`.
   [[nodiscard]] bool gated() const { return gated_.load(std::memory_order_relaxed); }
+  /// Whether this launch too needs only `passed_by`, on a queue that takes about a thousand launches at most.
+  [[nodiscard]] bool waves_through(WorkKey key) const {
+    return lenient_.load(std::memory_order_relaxed) && costs_.cost(key) < kBrief;
+  }
   /// Returns when the launch may go ahead.
   virtual void admit(Queue& queue) noexcept = 0;
   virtual void record(Queue& queue, WorkKey key) noexcept = 0;
@@ -70,12 +75,16 @@ class Pacer {
   }
 
  protected:
+  static constexpr Duration kBrief = Turns::kLooseHorizon / 1000;
+
   Pacer() = default;
   ~Pacer() = default;
   virtual void wake() noexcept = 0;
 
   std::atomic<bool> gated_{true};
+  std::atomic<bool> lenient_{false};
   std::atomic<bool> dozing_{false};
+  CostTable costs_;
 };
 
 }  // namespace gpuslice::guest

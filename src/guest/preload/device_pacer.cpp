@@ -15,7 +15,9 @@ namespace {
 /// begins with an empty queue, which wastes device time.
 constexpr Duration kExtraRest = 20ms;
 constexpr Duration kShortestPause = 30us;
-constexpr Duration kLongestPause = 1ms;
+constexpr Duration kUsualPause = 1ms;
+/// Waking costs as much as ten launches, so a queue that runs far ahead is topped up less often.
+constexpr Duration kLongestPause = 2ms;
 /// Closer waits cost more of the device's time; further ones delay a higher slice for longer.
 constexpr Duration kBrakeSpacing = 125us;
 constexpr Duration kExitPatience = 1s;
@@ -177,10 +179,12 @@ void DevicePacer::replan(Time now, bool wants) {
   planned_at_ = now;
   const bool gated = plan_.gated || dozing_;
   if (gated != gated_) gated_ = gated;
+  const bool lenient = plan_.lenient && !dozing_;
+  if (lenient != lenient_) lenient_ = lenient;
 
   // A rival's budget rests on our virtual time, so that is kept fresh while we use the device.
   const Seat& seat = turns_.seat();
-  const Duration interval = plan_.gated && seat.is(Seat::kBusy) ? 2ms : kHeartbeat / 2;
+  const Duration interval = plan_.strict() && seat.is(Seat::kBusy) ? 2ms : kHeartbeat / 2;
   if (seat.flags == published_.flags && now - published_.heartbeat < interval) return;
   if (now - board_checked_at_ > 1s && waiters_ == 0) {  // a waiter sleeps on the old file's mapping
     board_checked_at_ = now;
@@ -188,7 +192,7 @@ void DevicePacer::replan(Time now, bool wants) {
   }
   board_.write(seat, plan_.gated && turns_.concerns_others(published_));
   published_ = seat;
-  if (plan_.gated) {
+  if (plan_.strict()) {
     for (const Level& level : levels_) level.meter(device_).note_gated(now);
   }
 }
@@ -219,14 +223,15 @@ void DevicePacer::poll(Queue& queue, Time now) {
   while (finished < backlog.closed() && queue.passed(backlog.slot(finished))) ++finished;
   const bool braked = brake_ && (brake_->shut() || brake_->last_shut() > queue.polled_at);
   queue.polled_at = now;
-  if (braked || turns_.outranked() || queue.last_state == Queue::State::kParked) backlog.note_disturbed();
+  if (braked || turns_.outranked() || queue.last_state == Queue::State::kParked || queue.unseen)
+    backlog.note_disturbed();
   backlog.advance(now, finished, queue.last_state == Queue::State::kParked ? 0 : turns_.share(), costs_);
   if (finished != 0) queue.progress_at = now;
 }
 
 void DevicePacer::mark_if_due(Queue& queue, Time now, Duration horizon) {
   Backlog& backlog = queue.backlog;
-  if (queue.unseen.load(std::memory_order_relaxed) && queue.unseen.exchange(false)) backlog.add_unseen(now);
+  if (uncounted(queue) && queue.unseen.exchange(false)) backlog.add_unseen(now);
   if (backlog.should_close(horizon) && queue.mark(backlog.open_slot())) backlog.close();
 }
 
@@ -245,10 +250,14 @@ Duration DevicePacer::horizon(const Queue& queue) const {
   return queue.can_brake ? std::max(plan_.horizon, plan_.braked_horizon) : plan_.horizon;
 }
 
+bool DevicePacer::uncounted(const Queue& queue) const {
+  return !plan_.lenient && queue.unseen.load(std::memory_order_relaxed);
+}
+
 bool DevicePacer::has_room(const Queue& queue) const {
   if (plan_.horizon == Duration{}) return false;
   if (plan_.horizon == kForever || queue.last_state == Queue::State::kParked) return true;
-  if (queue.unseen.load(std::memory_order_relaxed)) return false;
+  if (uncounted(queue)) return false;
   const Duration remaining = queue.backlog.remaining();
   return remaining < horizon(queue) && (remaining < Turns::kHorizon || !queue.backlog.guessing());
 }
@@ -264,8 +273,9 @@ Duration DevicePacer::stall(Time now) const {
 Duration DevicePacer::pause(const Queue& queue, Time now, Duration held) const {
   if (resume_at_) return std::clamp(*resume_at_ - now, kShortestPause, kHeartbeat);
   if (plan_.horizon == Duration{}) return plan_.retry_after;
-  if (queue.backlog.guessing()) return std::min(kLongestPause, 2 * kShortestPause + held / 2);
-  return std::clamp(queue.backlog.remaining() - horizon(queue) / 2, kShortestPause, kLongestPause);
+  if (queue.backlog.guessing()) return std::min(kUsualPause, 2 * kShortestPause + held / 2);
+  const Duration longest = std::clamp(horizon(queue) / 3, kUsualPause, kLongestPause);
+  return std::clamp(queue.backlog.remaining() - horizon(queue) / 2, kShortestPause, longest);
 }
 
 }  // namespace gpuslice::guest

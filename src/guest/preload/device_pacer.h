@@ -43,6 +43,8 @@ class DevicePacer final : public Pacer {
   void mark_if_due(Queue& queue, Time now, Duration horizon);
   void let_through(Queue& queue, Time now);
   [[nodiscard]] Duration horizon(const Queue& queue) const;
+  /// It may hold work that is missing from its backlog, and that matters.
+  [[nodiscard]] bool uncounted(const Queue& queue) const;
   [[nodiscard]] bool has_room(const Queue& queue) const;
   [[nodiscard]] Duration stall(Time now) const;
   [[nodiscard]] Duration pause(const Queue& queue, Time now, Duration held) const;
@@ -67,7 +69,6 @@ class DevicePacer final : public Pacer {
   Turns turns_;
   /// Made when a higher slice first appears.
   std::optional<Brake> brake_;
-  CostTable costs_;
   Patience patience_;
   Notice stall_notice_;
   std::minstd_rand jitter_;

@@ -28,8 +28,9 @@ void DevicePacer::monitor() {
     const uint32_t wakes = wakes_;
     // Our queries contend with the program's launches for the driver's lock. Where the samples only
     // feed an estimate, they are spaced so that this costs little.
-    const Duration period = plan_.gated ? plan_.sample_period
-                                        : std::clamp(query_time_ * kQuerySpacing, plan_.sample_period, kLongestPeriod);
+    const Duration period = plan_.strict()
+                                ? plan_.sample_period
+                                : std::clamp(query_time_ * kQuerySpacing, plan_.sample_period, kLongestPeriod);
     const Duration timeout = dozing ? kForever : scale(period, std::uniform_real_distribution(0.5, 1.5)(jitter_));
     lock.unlock();
     futex_wait(&wakes_, wakes, timeout);
@@ -83,6 +84,7 @@ bool DevicePacer::sample_queue(Queue& queue, Turns::Sample& sample) {
   const Queue::State before = std::exchange(queue.last_state, queue.state());
   const Time now = Clock::now();
   if (queue.last_state == Queue::State::kIdle) {
+    if (unseen) queue.backlog.note_disturbed();
     queue.backlog.drain(now, turns_.share(), costs_);
     return false;
   }
@@ -109,7 +111,9 @@ bool DevicePacer::try_to_doze(Time now) {
     dozing_ = false;
     return false;
   }
-  gated_ = true;  // the plan goes stale, so the next launch must ask
+  // The plan goes stale, so the next launch must ask.
+  gated_ = true;
+  lenient_ = false;
   return true;
 }
 

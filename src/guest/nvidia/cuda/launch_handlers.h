@@ -94,8 +94,12 @@ struct Launch {
   template <bool kPerThread, class... Args>
   static CUresult call(CUresult (*real)(Args...), Args... args) noexcept {
     StreamQueue* queue = Streams::cached(or_default<kPerThread>(stream_among(args...)));
-    if (queue == nullptr || queue->pacer().gated() || trace != nullptr) [[unlikely]]
+    if (queue == nullptr || trace != nullptr) [[unlikely]]
       return call_slowly<kPerThread>(real, args...);
+    if (queue->pacer().gated()) [[unlikely]] {
+      if (!queue->pacer().waves_through(key_among(reinterpret_cast<const void*>(real), args...)))
+        return call_slowly<kPerThread>(real, args...);
+    }
     const Errand errand = queue->touched.load(std::memory_order_relaxed) ? Errand::kMoreUse : Errand::kUse;
     const CUresult result = resident([&] { return real(args...); }, errand);
     queue->pacer().passed_by(*queue);
