@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
 
 namespace gpuslice {
 namespace {
@@ -10,12 +9,16 @@ namespace {
 constexpr Duration kAppetiteMemory = 40ms;
 constexpr double kBecomesSaturated = 0.8;
 constexpr double kStaysSaturated = 0.6;
+/// After a lull this deep, what comes may be other work.
+constexpr double kLull = 0.3;
 
 constexpr Duration kPauseMemory = 200ms;
 constexpr double kManyPauses = 2.5;
 
-// Trials hold other slices back, so they are short. A training step has host-bound stretches, so a job
-// that was dense takes longer to be cleared.
+// Trials hold other slices back, so they are short where the answer is plain. A training step has
+// host-bound stretches, so a job that was dense takes longer to be cleared.
+constexpr double kPlainlyLight = 0.3;
+constexpr Duration kPlainTrial = 5ms;
 constexpr Duration kTrial = 12ms;
 constexpr Duration kRetrial = 30ms;
 /// A density that is still valid is revised from this much exclusive use.
@@ -37,7 +40,7 @@ void Demand::observe(Time now, Duration elapsed, Duration busy, bool exclusive) 
   last_exclusive_ = now;
   exclusive_ += elapsed;
   exclusive_busy_ += busy;
-  if (exclusive_ < kTrial) return;
+  if (exclusive_ < kPlainTrial) return;
   const double seen = ratio(exclusive_busy_, exclusive_);
   if (exclusive_ < evidence_needed(seen)) return;
   const double density = unsure_ ? seen : (density_ + seen) / 2;
@@ -53,7 +56,8 @@ void Demand::doubt() {
 
 Duration Demand::evidence_needed(double seen) const {
   if (!unsure_) return kRevision;
-  return seen < kDense && density_ >= kDense && concluded_at_ != kLongAgo ? kRetrial : kTrial;
+  if (seen < kDense && density_ >= kDense && concluded_at_ != kLongAgo) return kRetrial;
+  return seen < kPlainlyLight ? kPlainTrial : kTrial;
 }
 
 void Demand::conclude(Time now, double density) {
@@ -65,7 +69,8 @@ void Demand::conclude(Time now, double density) {
   validity_ = std::clamp(validity_, kMinValidity, kMaxValidity);
   concluded_at_ = now;
   density_ = density;
-  unsure_ = grown_ = false;
+  unsure_ = false;
+  measured_busy_ = saturated_;
   exclusive_ = exclusive_busy_ = {};
 }
 
@@ -80,10 +85,10 @@ void Demand::note_work(Time now) {
 
 void Demand::note_appetite(Time now, Duration elapsed, bool hungry) {
   appetite_ += ((hungry ? 1 : 0) - appetite_) * -std::expm1(-ratio(elapsed, kAppetiteMemory));
-  const bool was_saturated = std::exchange(saturated_, appetite_ >= (saturated_ ? kStaysSaturated : kBecomesSaturated));
-  grown_ = saturated_ && (grown_ || !was_saturated);
+  saturated_ = appetite_ >= (saturated_ ? kStaysSaturated : kBecomesSaturated);
+  if (appetite_ < kLull) measured_busy_ = false;
 
-  const bool suspect = density_ >= kDense || grown_ || unbroken_ > kUnbroken;
+  const bool suspect = density_ >= kDense || (saturated_ && !measured_busy_) || unbroken_ > kUnbroken;
   if (!unsure_ && now - concluded_at_ > validity_ * (suspect ? 1 : kLightReprieve)) doubt();
 }
 

@@ -49,8 +49,8 @@ class Demand {
 
   double appetite_ = 0;
   bool saturated_ = false;
-  /// It has become saturated since its density was last measured.
-  bool grown_ = false;
+  /// Its density was measured while it was saturated, and there has been no lull since.
+  bool measured_busy_ = false;
   uint64_t unbroken_ = 0;
 
   double density_ = 1;

@@ -10,6 +10,7 @@ namespace {
 constexpr Duration kAbsence = 1s;
 constexpr Duration kSeparation = 250ms;
 constexpr Duration kSettling = 10ms;
+constexpr size_t kCrowd = 7;
 /// Work that outlasts its turn by this much shares the device with the next turn.
 constexpr Duration kMaxOverrun = 60ms;
 /// A trial that has not had the device to itself by then is given up.
@@ -179,8 +180,8 @@ void Turns::align_virtual_time(Time now, bool contest) {
 
 /// The device time that this slice may still use before it is too far ahead of a contender.
 Duration Turns::budget(bool against_waiting_only) const {
-  // Below a higher priority, whose bursts already cost switches, turns are longer.
-  const Duration lead = company_.higher_near ? 2 * kLead : kLead;
+  // Below a higher priority, whose bursts already cost switches, turns are longer. In a crowd they are shorter.
+  const Duration lead = company_.higher_near ? 2 * kLead : company_.rivals().size() >= kCrowd ? kLead * 2 / 3 : kLead;
   double least = nanoseconds(kForever);
   for (const Seat& rival : company_.rivals()) {
     if (!contends(rival) || (against_waiting_only && !rival.is(Seat::kWaiting))) continue;
