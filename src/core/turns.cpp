@@ -122,7 +122,9 @@ bool Turns::concerns_others(const Seat& before) const {
 void Turns::refresh_seat(Time now, const Inputs& inputs) {
   const Duration elapsed = now - seat_.heartbeat;
   const bool absent = elapsed > kSeatLifetime;  // stopped, or asleep for want of work
-  if (!inputs.over_cap) demand_.note_appetite(now, elapsed, !absent && seat_.is(Seat::kBusy | Seat::kWaiting));
+  // In a turn, its density decides. Samples often miss a job that waits after each short kernel.
+  const bool hungry = seat_.is(Seat::kBusy | Seat::kWaiting) || (seat_.is(Seat::kTurn) && seat_.is(Seat::kActive));
+  if (!inputs.over_cap) demand_.note_appetite(now, elapsed, !absent && hungry);
   if (absent) seat_.set(Seat::kTurn, false);
   returning_ = absent;
 

@@ -88,11 +88,11 @@ class Kernels:
         parameters = (c_void_p * len(values))(*map(ctypes.addressof, values))
         return cuda.cuLaunchKernel(kernel, width, 1, 1, width, 1, 1, 0, on, parameters, None)
 
-    def try_spin(self, seconds, on=None, word=0):
-        return self._launch(self._spin, on, self._address + 4 * word, int(seconds * 1e9))
+    def try_spin(self, seconds, on=None, word=0, width=1):
+        return self._launch(self._spin, on, self._address + 4 * word, int(seconds * 1e9), width=width)
 
-    def spin(self, seconds, on=None, word=0):
-        must(self.try_spin(seconds, on, word))
+    def spin(self, seconds, on=None, word=0, width=1):
+        must(self.try_spin(seconds, on, word, width))
 
     def add_one(self, address, count, on=None):
         return self._launch(self._add, on, address.value, count, width=256)

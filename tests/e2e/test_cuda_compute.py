@@ -207,5 +207,27 @@ def test_a_lower_slices_queued_work_stops_for_a_higher_one(cuda):
     words.write_bytes(bytes(4096))
     cuda.start("--device 0 --priority low", python(program, words, "low")).line()
     during, in_all = map(float, cuda.run("--device 0", python(program, words, "high")).split())
-    assert during < 10  # of about 30 that it has queued
+    assert during < 10  # of about 60 that it has queued
     assert in_all > 3000
+
+
+def test_a_slice_that_nothing_holds_still_cannot_queue_seconds_of_work(cuda):
+    program = """
+        import select, sys, time
+        from gpu import *
+        use()
+        kernels = Kernels()
+        print()
+        while not select.select([sys.stdin], [], [], 0.002)[0]:
+            for _ in range(50):
+                kernels.spin(5e-6)
+        began = time.monotonic()
+        for _ in range(30):
+            kernels.spin(0.05, width=2)
+        print(time.monotonic() - began)
+    """
+    process = cuda.start("--name a --weight 50", python(program))
+    process.line()
+    time.sleep(2.3)
+    assert cuda.use("a")["compute_estimated"]
+    assert float(process.ask()) > 1

@@ -17,6 +17,8 @@ struct JobSpec {
   Duration think{};
   Duration starts{};
   Duration stops = kForever;
+  /// From then on it queues ahead.
+  Duration thinks_until = kForever;
 };
 
 class Simulation {
@@ -34,6 +36,8 @@ class Simulation {
     double wasted = 0;
     /// The longest that any job was held.
     Duration longest_hold{};
+    /// Percent of the time that any job had to report every launch.
+    double strict = 0;
   };
 
   Result run(Duration length) {
@@ -54,6 +58,7 @@ class Simulation {
         result.longest_hold = std::max(result.longest_hold, job.held);
       }
       if (held && busy == 0) result.wasted += percent;
+      if (std::ranges::any_of(jobs_, &Job::strict)) result.strict += percent;
     }
     return result;
   }
@@ -77,6 +82,7 @@ class Simulation {
     Duration held{};
     Time busy_at = kLongAgo;
     bool launched = false;
+    bool strict = false;
   };
 
   void step(Job& job) {
@@ -90,9 +96,10 @@ class Simulation {
     for (const Job& other : jobs_) {
       if (&other != &job) others_.push_back(other.turns.seat());
     }
-    const bool wants =
-        job.spec.think == Duration{} ? job.backlog < kQueueDepth : !job.busy() && now_ - job.busy_at >= job.spec.think;
+    const bool thinks = job.spec.think > Duration{} && now_ < kStart + job.spec.thinks_until;
+    const bool wants = thinks ? !job.busy() && now_ - job.busy_at >= job.spec.think : job.backlog < kQueueDepth;
     const Turns::Plan plan = job.turns.decide(now_, others_, {job.spec.weight, job.spec.priority, wants});
+    job.strict = plan.strict();
     job.launched = wants && job.backlog < plan.horizon;
     job.held = wants && plan.horizon == Duration{} ? job.held + kTick : Duration{};
     if (!job.launched) return;

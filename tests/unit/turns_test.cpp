@@ -94,6 +94,31 @@ TEST(Turns, HostBoundJobsThatFitTogetherAreLeftAlone) {
   const Simulation::Result result = Simulation(jobs).run(5s);
   EXPECT_EQ(result.shares[0], result.shares[1]);
   EXPECT_EQ(result.longest_hold, Duration{});
+  EXPECT_EQ(result.strict, 0);
+}
+
+TEST(Turns, HostBoundJobsThatFillTheDeviceTogetherAreSeldomTried) {
+  std::vector<JobSpec> jobs(6, {.kernel = 600us, .think = 700us});
+  Simulation simulation(jobs);
+  EXPECT_GT(simulation.run(500ms).longest_hold, Duration{});
+  EXPECT_LT(simulation.run(10s).strict, 3);
+}
+
+RC_GTEST_PROP(Turns, HostBoundJobsThatTurnBusyComeToTakeTurns, ()) {
+  std::vector<JobSpec> jobs = busy_jobs(1000);
+  for (JobSpec& job : jobs) {
+    job.think = between(2, 8) * job.kernel;
+    job.thinks_until = between(500, 1500) * 1ms;
+  }
+  Simulation simulation(jobs);
+  simulation.run(3s);
+  RC_ASSERT(worst_error(jobs, simulation.run(3s)) < 3.0);
+}
+
+TEST(Turns, ATurnIsHandedOnBeforeTheDeviceRunsDry) {
+  Simulation simulation({{.weight = 75, .kernel = 200us}, {.weight = 25, .kernel = 200us}});
+  simulation.run(500ms);
+  EXPECT_EQ(simulation.run(2s).wasted, 0);
 }
 
 TEST(Turns, AHostBoundJobGetsNoMoreThanItsWeightBesideABusyOne) {
