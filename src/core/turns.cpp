@@ -10,6 +10,7 @@ namespace {
 constexpr Duration kAbsence = 1s;
 constexpr Duration kSeparation = 250ms;
 constexpr Duration kSettling = 10ms;
+/// With this many rivals, a round of full turns would take half a second.
 constexpr size_t kCrowd = 7;
 /// Work that outlasts its turn by this much shares the device with the next turn.
 constexpr Duration kMaxOverrun = 60ms;

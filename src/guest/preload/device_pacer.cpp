@@ -16,7 +16,7 @@ namespace {
 constexpr Duration kExtraRest = 20ms;
 constexpr Duration kShortestPause = 30us;
 constexpr Duration kUsualPause = 1ms;
-/// Waking costs as much as ten launches, so a queue that runs far ahead is topped up less often.
+/// Waking costs as much as several launches, so a queue that runs far ahead is topped up less often.
 constexpr Duration kLongestPause = 2ms;
 /// Closer waits cost more of the device's time; further ones delay a higher slice for longer.
 constexpr Duration kBrakeSpacing = 125us;
