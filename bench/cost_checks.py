@@ -139,7 +139,8 @@ def cpu(rig: Rig) -> Json:
 
 
 def estimate(rig: Rig) -> Json:
-    """The compute figure in `ps` for a slice that nothing gates, beside the job's own count."""
+    """The compute figure in `ps` for a slice that nothing gates, beside the job's own count and NVML's utilisation."""
+    pynvml.nvmlInit()
     rows = {}
     with ExitStack() as stack:
         worker = stack.enter_context(Worker([rig.probe, "work"], rig.gpuslice))
@@ -148,6 +149,7 @@ def estimate(rig: Rig) -> Json:
             window = begin([(worker, job)], 2.4, 0)
             time.sleep(2.3)
             shown = worker.ps()["compute_used_percent"]
+            nvml = pynvml.nvmlDeviceGetUtilizationRates(pynvml.nvmlDeviceGetHandleByIndex(0)).gpu
             counted = 100 * collect(worker, window).rate() * kernels / (rig.alone("short") * 800)
-            rows[job] = {"ps": shown, "counted": round(counted, 1)}
+            rows[job] = {"ps": shown, "counted": round(counted, 1), "nvml": nvml}
     return rows
