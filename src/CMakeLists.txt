@@ -1,8 +1,8 @@
 add_library(gpuslice_core STATIC
-  core/allotment.cpp core/backlog.cpp core/board.cpp core/company.cpp core/demand.cpp core/device.cpp
-  core/environment.cpp core/error.cpp core/format.cpp core/host_memory.cpp core/ledger.cpp core/masks.cpp
-  core/meter.cpp core/posix.cpp core/record.cpp core/registry.cpp core/reservations.cpp core/residency.cpp
-  core/slice_dir.cpp core/text.cpp core/trace_ring.cpp core/turns.cpp core/units.cpp core/use.cpp)
+  base/device.cpp base/error.cpp base/format.cpp base/host_memory.cpp base/posix.cpp base/text.cpp base/units.cpp
+  sched/backlog.cpp sched/load_estimator.cpp sched/masks.cpp sched/peers.cpp sched/scheduler.cpp state/environment.cpp
+  state/ledger.cpp state/meter.cpp state/record.cpp state/registry.cpp state/shared_table.cpp state/slice_dir.cpp
+  state/trace_ring.cpp state/use.cpp swap/allotment.cpp swap/residency.cpp)
 target_include_directories(gpuslice_core PUBLIC .)
 target_include_directories(gpuslice_core SYSTEM PUBLIC "${FMT_INCLUDE_DIR}")
 target_link_libraries(gpuslice_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
@@ -28,21 +28,24 @@ add_library(gpuslice_measure STATIC
   measure/runner.cpp measure/statistics.cpp measure/topology.cpp)
 target_link_libraries(gpuslice_measure PUBLIC gpuslice_devices)
 
+add_library(gpuslice_admission STATIC admission/reservations.cpp)
+target_link_libraries(gpuslice_admission PUBLIC gpuslice_core)
+
 add_library(gpuslice_container STATIC container/edits.cpp)
 target_compile_definitions(gpuslice_container PUBLIC GPUSLICE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gpuslice_container PUBLIC gpuslice_devices PRIVATE nlohmann_json::nlohmann_json)
 
-# The command and the guests load on glibc 2.28, whichever they are built on; see guest/old_glibc.
+# The command and the guests load on glibc 2.28, whichever they are built on; see compat.
 add_library(gpuslice_old_glibc INTERFACE)
 if(NOT GPUSLICE_SANITIZE)
-  add_library(gpuslice_newer_calls OBJECT guest/old_glibc/newer_calls.cpp)
+  add_library(gpuslice_newer_calls OBJECT compat/newer_calls.cpp)
   target_link_libraries(gpuslice_old_glibc INTERFACE $<TARGET_OBJECTS:gpuslice_newer_calls> gpuslice_newer_calls)
   target_link_options(gpuslice_old_glibc INTERFACE
                       LINKER:--no-as-needed,--wrap=stat,--wrap=fstat,--wrap=_dl_find_object,--wrap=__libc_single_threaded)
   foreach(file libpthread.so.0 libdl.so.2)
-    add_library(old_${file} SHARED guest/old_glibc/stub.cpp)
+    add_library(old_${file} SHARED compat/stub.cpp)
     set_target_properties(old_${file} PROPERTIES PREFIX "" SUFFIX "" OUTPUT_NAME ${file})
-    target_link_options(old_${file} PRIVATE LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/guest/old_glibc/${file}.map)
+    target_link_options(old_${file} PRIVATE LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/compat/${file}.map)
     target_link_libraries(gpuslice_old_glibc INTERFACE old_${file})
   endforeach()
 endif()
@@ -51,15 +54,16 @@ add_executable(gpuslice
   cli/admission.cpp cli/bench/baseline.cpp cli/bench/bench.cpp cli/bench/page.cpp cli/bench/records.cpp
   cli/bench/request.cpp cli/bench/tables.cpp cli/cdi.cpp cli/check/check.cpp cli/check/enforcement.cpp
   cli/check/identity.cpp cli/check/probe.cpp cli/devices.cpp cli/guests.cpp cli/hami.cpp cli/launch.cpp cli/main.cpp
-  cli/placement.cpp cli/ps.cpp cli/report.cpp cli/run.cpp cli/set.cpp cli/settings.cpp cli/site.cpp cli/suspend.cpp
+  cli/placement.cpp cli/ps.cpp cli/report.cpp cli/run.cpp cli/set.cpp cli/settings.cpp cli/command_context.cpp cli/suspend.cpp
   cli/top/screen.cpp cli/top/snapshot.cpp cli/top/terminal.cpp cli/top/top.cpp cli/topology.cpp
   cli/trace/collector.cpp cli/trace/summary.cpp cli/waiting_line.cpp)
-target_link_libraries(gpuslice PRIVATE gpuslice_container gpuslice_measure CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(gpuslice PRIVATE gpuslice_admission gpuslice_container gpuslice_measure
+                      CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(gpuslice PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin" SKIP_BUILD_RPATH ON)
 install(TARGETS gpuslice DESTINATION "${bin_dir}")
 
 if(NOT GPUSLICE_SANITIZE)
-  target_sources(gpuslice PRIVATE guest/old_glibc/command_calls.cpp)
+  target_sources(gpuslice PRIVATE compat/command_calls.cpp)
   target_link_libraries(gpuslice PRIVATE gpuslice_old_glibc)
   target_link_options(gpuslice PRIVATE -static-libstdc++ -static-libgcc
                       LINKER:--wrap=__libc_start_main,--wrap=lstat,--wrap=fstat64)
@@ -95,20 +99,20 @@ function(add_stand_in target file real)
   target_link_libraries(${target} PRIVATE gpuslice_preload ${real})
 endfunction()
 
-add_library(gpuslice_claimant OBJECT guest/nvidia/claimant.cpp)
-target_link_libraries(gpuslice_claimant PRIVATE gpuslice_core gpuslice_vendor_headers)
+add_library(gpuslice_residency_client OBJECT guest/nvidia/swap/residency_client.cpp)
+target_link_libraries(gpuslice_residency_client PRIVATE gpuslice_core gpuslice_vendor_headers)
 
-add_guest(gpuslice_preload libgpuslice.so $<TARGET_OBJECTS:gpuslice_claimant> guest/nvidia/fixed_room.cpp
-  guest/nvidia/memory_gate.cpp guest/nvidia/rm_objects.cpp guest/preload/brake.cpp guest/preload/device_pacer.cpp
-  guest/preload/dlopen_hook.cpp guest/preload/exec_hooks.cpp guest/preload/hami.cpp guest/preload/home.cpp
-  guest/preload/hsa_hook.cpp guest/preload/library_choice.cpp guest/preload/monitor.cpp guest/preload/tenant.cpp
-  guest/preload/trace.cpp)
-set_source_files_properties(guest/preload/dlopen_hook.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
+add_guest(gpuslice_preload libgpuslice.so $<TARGET_OBJECTS:gpuslice_residency_client>
+  guest/nvidia/rm/fixed_room.cpp guest/nvidia/rm/ioctl_hook.cpp guest/nvidia/rm/objects.cpp guest/pacing/brake.cpp
+  guest/pacing/device_pacer.cpp guest/pacing/monitor.cpp guest/process/dlopen_hook.cpp guest/process/exec_hooks.cpp
+  guest/process/hami.cpp guest/process/hsa_hook.cpp guest/process/library_choice.cpp guest/process/process_slice.cpp
+  guest/process/slice_paths.cpp guest/process/trace.cpp)
+set_source_files_properties(guest/process/dlopen_hook.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 
 add_stand_in(gpuslice_cuda libcuda.so.1 ${real_cuda}
   guest/nvidia/cuda/context_handlers.cpp guest/nvidia/cuda/driver.cpp guest/nvidia/cuda/exports.cpp
   guest/nvidia/cuda/kernel_timer.cpp guest/nvidia/cuda/stream_queue.cpp guest/nvidia/cuda/streams.cpp
-  $<TARGET_OBJECTS:gpuslice_claimant> guest/nvidia/swap/backing.cpp guest/nvidia/swap/chunks.cpp guest/nvidia/swap/handle_handlers.cpp
+  $<TARGET_OBJECTS:gpuslice_residency_client> guest/nvidia/swap/backing.cpp guest/nvidia/swap/chunks.cpp guest/nvidia/swap/handle_handlers.cpp
   guest/nvidia/swap/heap_handlers.cpp guest/nvidia/swap/heaps.cpp guest/nvidia/swap/mover.cpp
   guest/nvidia/swap/sharing.cpp guest/nvidia/swap/store.cpp guest/nvidia/swap/swap.cpp)
 add_stand_in(gpuslice_nvml libnvidia-ml.so.1 ${real_nvml} guest/nvidia/nvml/exports.cpp)

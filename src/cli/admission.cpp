@@ -8,7 +8,7 @@
 
 #include "cli/placement.h"
 #include "cli/waiting_line.h"
-#include "core/masks.h"
+#include "sched/masks.h"
 
 namespace gpuslice::cli {
 namespace {
@@ -43,11 +43,11 @@ Record new_record(const std::string& name, const std::vector<SliceDevice>& devic
   return record;
 }
 
-void require_swappable(const Site& site, const Settings& settings, const devices::Inventory& inventory) {
-  if (site.slice()) {
-    if (site.slice()->swappable()) return;
+void require_swappable(const CommandContext& context, const Settings& settings, const devices::Inventory& inventory) {
+  if (context.slice()) {
+    if (context.slice()->swappable()) return;
     throw Error("--swap: slice {} was started without it, and a slice inside it can only narrow",
-                site.slice()->outermost().name());
+                context.slice()->outermost().name());
   }
   if (!settings.memory) throw Error("--swap: needs --memory, which says how much host memory to reserve");
   if (std::any_of(inventory.devices.begin(), inventory.devices.end(), can_swap) && inventory.nvml_library.empty()) {
@@ -55,14 +55,14 @@ void require_swappable(const Site& site, const Settings& settings, const devices
   }
 }
 
-Admitted reserve(const Site& site, const RunOptions& options, SliceKind kind, const std::optional<std::string>& name,
-                 const Settings& settings, const Placement& placement) {
-  const Registry& registry = site.registry();
+Admitted reserve(const CommandContext& context, const RunOptions& options, SliceKind kind,
+                 const std::optional<std::string>& name, const Settings& settings, const Placement& placement) {
+  const Registry& registry = context.registry();
   std::optional<PlaceInLine> place;
   for (bool told = false;; told = true) {
     {
       const File lock = registry.lock();
-      if (options.wait && settings.memory && !site.slice() && !place)
+      if (options.wait && settings.memory && !context.slice() && !place)
         place.emplace(registry.path(), placement.wanted());
       const std::vector<LiveSlice> slices = registry.list();
       const std::string chosen = choose_name(name, options.command.front(), slices);
@@ -73,7 +73,7 @@ Admitted reserve(const Site& site, const RunOptions& options, SliceKind kind, co
         record.swappable = options.swap ? 1 : 0;
         record.kind = kind;
         place_masks(record, outermost_records(slices));
-        const SliceDir dir(site.slice() ? site.slice()->dir.path() : registry.path(), record.id);
+        const SliceDir dir(context.slice() ? context.slice()->dir.path() : registry.path(), record.id);
         return {dir, record, Registry::create(dir, record)};
       }
       if (!settings.memory) throw Error("{}: {}; ask for less", settings.flags.limits_source, outcome.shortage);
@@ -87,28 +87,28 @@ Admitted reserve(const Site& site, const RunOptions& options, SliceKind kind, co
 
 }  // namespace
 
-Admitted admit(const Site& site, const RunOptions& options, SliceKind kind) {
+Admitted admit(const CommandContext& context, const RunOptions& options, SliceKind kind) {
   const Settings settings(options.settings);
   const std::optional<std::string> name = parse_flag("--name", options.name, parse_name);
-  if (site.slice()) {
-    settings.require_within(*site.slice());
-    if (site.slice()->enclosing.size() + 1 == SliceDir::kMaxDepth) {
+  if (context.slice()) {
+    settings.require_within(*context.slice());
+    if (context.slice()->enclosing.size() + 1 == SliceDir::kMaxDepth) {
       throw Error("slices can be nested at most {} deep", SliceDir::kMaxDepth);
     }
   }
-  const devices::Inventory inventory = site.inventory(false);
+  const devices::Inventory inventory = context.inventory(false);
   // If a GPU's driver is broken, the CPU is not what was meant.
   const bool has_gpu = !inventory.devices.empty() && inventory.devices.front().cpu == 0;
   if (options.devices.empty() && !has_gpu && !inventory.problems.empty()) {
     throw Error("no GPU is usable; mend its driver, or choose another device with --device");
   }
-  if (options.swap) require_swappable(site, settings, inventory);
-  const Placement placement(inventory.devices, options.devices, settings, site.slice().has_value(), options.swap);
+  if (options.swap) require_swappable(context, settings, inventory);
+  const Placement placement(inventory.devices, options.devices, settings, context.slice().has_value(), options.swap);
 
-  Admitted slice = reserve(site, options, kind, name, settings, placement);
+  Admitted slice = reserve(context, options, kind, name, settings, placement);
   slice.inventory = inventory;
   const Device& first = slice.record.devices().front().device;
-  if (options.devices.empty() && first.cpu != 0 && !site.slice()) {
+  if (options.devices.empty() && first.cpu != 0 && !context.slice()) {
     say(fmt::format("no GPU found; using the OpenCL CPU device {}", printable(first.name())));
   }
   return slice;

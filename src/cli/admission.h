@@ -1,8 +1,8 @@
 // From a request to a new slice's files.
 #pragma once
 
+#include "cli/command_context.h"
 #include "cli/commands.h"
-#include "cli/site.h"
 
 namespace gpuslice::cli {
 
@@ -14,6 +14,6 @@ struct Admitted {
 };
 
 /// Throws if the slice is refused. Its lib directory is left empty.
-Admitted admit(const Site& site, const RunOptions& options, SliceKind kind);
+Admitted admit(const CommandContext& context, const RunOptions& options, SliceKind kind);
 
 }  // namespace gpuslice::cli

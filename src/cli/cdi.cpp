@@ -14,9 +14,9 @@ constexpr std::string_view kKind = "gpuslice.local/slice";
 
 std::string spec_link(const SliceDir& dir) { return dir.path() + "/spec"; }
 
-void remove_slice(const Site& site, const std::string& name) {
-  const File lock = site.registry().lock();
-  const std::vector<LiveSlice> slices = site.registry().list();
+void remove_slice(const CommandContext& context, const std::string& name) {
+  const File lock = context.registry().lock();
+  const std::vector<LiveSlice> slices = context.registry().list();
   const LiveSlice& slice = own_slice(slices, name);
   if (slice.record.kind != SliceKind::kStanding)
     throw flag_error("--remove", name, "that slice was not made by `gpuslice cdi`");
@@ -31,17 +31,17 @@ void remove_slice(const Site& site, const std::string& name) {
 }  // namespace
 
 void cdi(const CdiOptions& options) {
-  const Site site;
-  if (site.slice())
-    throw Error("cdi: a container is not inside slice {}, so run this outside it", site.slice()->record.name());
-  if (options.remove) return remove_slice(site, *options.remove);
+  const CommandContext context;
+  if (context.slice())
+    throw Error("cdi: a container is not inside slice {}, so run this outside it", context.slice()->record.name());
+  if (options.remove) return remove_slice(context, *options.remove);
   const std::string name = parse_flag("--name", options.slice.name, parse_name).value_or("a");
   if (std::isalnum(name.front()) == 0 || std::isalnum(name.back()) == 0)
     throw flag_error("--name", name, "CDI needs a letter or a digit at each end");
 
   RunOptions request = options.slice;
   request.command = {"container"};
-  const Admitted slice = admit(site, request, SliceKind::kStanding);
+  const Admitted slice = admit(context, request, SliceKind::kStanding);
   try {
     const container::Libraries libraries(fs::absolute(options.data_dir), slice.inventory);
     libraries.link(slice.dir);

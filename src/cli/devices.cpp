@@ -1,22 +1,22 @@
 // gpuslice devices
 #include <nlohmann/json.hpp>
 
+#include "admission/reservations.h"
+#include "cli/command_context.h"
 #include "cli/commands.h"
 #include "cli/report.h"
-#include "cli/site.h"
-#include "core/reservations.h"
 
 namespace gpuslice::cli {
 namespace {
 
 std::string apis_of(const Device& device) { return fmt::format("{}", fmt::join(api_names(device.apis), ",")); }
 
-void list_physical(const Site& site, const devices::Inventory& inventory, bool as_json) {
+void list_physical(const CommandContext& context, const devices::Inventory& inventory, bool as_json) {
   // Inside a slice, only that slice's use shows, and nothing is reserved.
-  const std::vector<LiveSlice> slices = site.slice() ? std::vector{*site.slice()} : site.registry().list();
+  const std::vector<LiveSlice> slices = context.slice() ? std::vector{*context.slice()} : context.registry().list();
   std::vector<Bytes> by_slices(inventory.devices.size());
   for (const LiveSlice& slice : slices) {
-    if (!site.slice() && !slice.enclosing.empty()) continue;
+    if (!context.slice() && !slice.enclosing.empty()) continue;
     const std::vector<DeviceUse> uses = read_use(slice);
     for (size_t i = 0; i < by_slices.size(); ++i) {
       if (const auto index = slice.record.find(inventory.devices[i].uuid)) by_slices[i] += uses[*index].resident();
@@ -27,7 +27,7 @@ void list_physical(const Site& site, const devices::Inventory& inventory, bool a
   std::vector<Row> rows{{"INDEX", "UUID", "NAME", "APIS", "TOTAL", "RESERVED", "USED"}};
   for (size_t i = 0; i < inventory.devices.size(); ++i) {
     const Device& device = inventory.devices[i];
-    const Bytes taken = site.slice() ? Bytes{} : Reservations(slices, device.uuid).total();
+    const Bytes taken = context.slice() ? Bytes{} : Reservations(slices, device.uuid).total();
     const Bytes used = std::max(by_slices[i], inventory.in_use[i]);
     rows.push_back({std::to_string(i), device.id(), device.name(), apis_of(device), to_string(device.total),
                     to_string(taken), to_string(used)});
@@ -76,13 +76,13 @@ void list_devices(const DevicesOptions& options) {
   if (scaling && !parts)
     throw flag_error("--memory-scaling", *options.memory_scaling, "sizes virtual devices; add --split");
 
-  const Site site;
-  const devices::Inventory inventory = site.inventory(true);
+  const CommandContext context;
+  const devices::Inventory inventory = context.inventory(true);
   if (inventory.devices.empty()) say("found no CUDA, OpenCL or HSA device");
   if (parts) {
     list_virtual(inventory.devices, options, *parts, scaling.value_or(Fraction{}));
   } else {
-    list_physical(site, inventory, options.json);
+    list_physical(context, inventory, options.json);
   }
 }
 

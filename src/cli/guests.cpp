@@ -6,10 +6,10 @@
 #include <fstream>
 #include <map>
 
-#include "core/error.h"
-#include "core/registry.h"
-#include "core/text.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "devices/opencl/layer_support.h"
+#include "state/registry.h"
 
 namespace gpuslice::cli {
 

@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "core/slice_dir.h"
 #include "devices/inventory.h"
+#include "state/slice_dir.h"
 
 namespace gpuslice::cli {
 

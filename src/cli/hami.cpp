@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "cli/command_context.h"
 #include "cli/commands.h"
-#include "cli/site.h"
 
 namespace gpuslice::cli {
 namespace {
@@ -29,7 +29,7 @@ uint32_t parse_share(const std::string& text) {
 }  // namespace
 
 int adopt(const std::string& program, const std::vector<std::string>& words) {
-  const std::vector<Device> devices = Site().inventory(false).devices;
+  const std::vector<Device> devices = CommandContext().inventory(false).devices;
   std::vector<size_t> indices = cuda_visible(devices, getenv("CUDA_VISIBLE_DEVICES"));
   if (cuda_visible(devices, nullptr).empty()) {
     indices.resize(devices.size());

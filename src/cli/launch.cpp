@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
-#include "core/environment.h"
 #include "devices/inventory.h"
+#include "state/environment.h"
 
 namespace gpuslice::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "core/slice_dir.h"
+#include "state/slice_dir.h"
 
 namespace gpuslice::cli {
 

@@ -3,9 +3,9 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "cli/command_context.h"
 #include "cli/commands.h"
 #include "cli/report.h"
-#include "cli/site.h"
 
 namespace gpuslice::cli {
 namespace {
@@ -17,9 +17,9 @@ struct Entry {
   std::vector<double> shares;
 };
 
-std::vector<Entry> gather(const Site& site) {
+std::vector<Entry> gather(const CommandContext& context) {
   std::vector<Entry> entries;
-  for (const LiveSlice& slice : site.registry().list()) {
+  for (const LiveSlice& slice : context.registry().list()) {
     if (slice.record.kind != SliceKind::kAdvert) entries.push_back({slice, read_use(slice), {}});
   }
   for (Entry& entry : entries) {
@@ -109,7 +109,7 @@ void add_rows(const Entry& entry, bool with_swap, std::vector<Row>& rows) {
 }  // namespace
 
 void ps(const PsOptions& options) {
-  const std::vector<Entry> entries = gather(Site());
+  const std::vector<Entry> entries = gather(CommandContext());
   if (options.json) {
     Json list = Json::array();
     for (const Entry& entry : entries) list.push_back(to_json(entry));

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "core/use.h"
+#include "state/use.h"
 
 namespace gpuslice::cli {
 

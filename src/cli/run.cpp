@@ -3,7 +3,7 @@
 #include "cli/guests.h"
 #include "cli/launch.h"
 #include "cli/trace/collector.h"
-#include "core/board.h"
+#include "state/shared_table.h"
 
 namespace gpuslice::cli {
 
@@ -13,15 +13,15 @@ int run(const RunOptions& options) {
   require_loadable(program);
   File trace = options.trace ? open_trace(*options.trace) : File();
 
-  const Site site;
-  Admitted slice = admit(site, options, SliceKind::kCommand);
-  if (site.slice()) {
-    copy_guest_links(slice.dir, site.slice()->dir);
+  const CommandContext context;
+  Admitted slice = admit(context, options, SliceKind::kCommand);
+  if (context.slice()) {
+    copy_guest_links(slice.dir, context.slice()->dir);
   } else {
     link_guests(slice.dir, slice.inventory);
   }
   for (const SliceDevice& entry : slice.record.devices())
-    open_board_file(turns_path(site.registry().path(), entry.device.uuid));
+    open_table_file(turns_path(context.registry().path(), entry.device.uuid));
   if (options.trace) start_collector(slice.dir, slice.record, std::move(trace), *options.trace);
   return become(program, options.command, slice.dir, std::move(slice.hold));
 }

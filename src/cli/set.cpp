@@ -1,11 +1,11 @@
 // gpuslice set
 #include <algorithm>
 
+#include "cli/command_context.h"
 #include "cli/commands.h"
 #include "cli/settings.h"
-#include "cli/site.h"
-#include "core/ledger.h"
-#include "core/masks.h"
+#include "sched/masks.h"
+#include "state/ledger.h"
 
 namespace gpuslice::cli {
 namespace {
@@ -50,9 +50,9 @@ void set(const SetOptions& options) {
   if (!settings.memory && !settings.cap && !settings.weight && !settings.priority) {
     throw Error("set needs at least one of --memory, --compute, --weight and --priority");
   }
-  const Site site;
-  const File lock = site.registry().lock();
-  const std::vector<LiveSlice> slices = site.registry().list();
+  const CommandContext context;
+  const File lock = context.registry().lock();
+  const std::vector<LiveSlice> slices = context.registry().list();
   const LiveSlice& slice = own_slice(slices, options.name);
   if (const LiveSlice* outer = enclosing(slices, slice)) settings.require_within(*outer);
   for (const SliceDevice& entry : slice.record.devices()) {

@@ -1,6 +1,6 @@
 #include "cli/settings.h"
 
-#include "core/masks.h"
+#include "sched/masks.h"
 
 namespace gpuslice::cli {
 

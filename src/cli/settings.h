@@ -2,8 +2,8 @@
 
 #include <optional>
 
+#include "admission/reservations.h"
 #include "cli/commands.h"
-#include "core/reservations.h"
 
 namespace gpuslice::cli {
 

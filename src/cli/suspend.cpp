@@ -1,30 +1,30 @@
 // gpuslice suspend, and gpuslice resume
 #include <thread>
 
+#include "cli/command_context.h"
 #include "cli/commands.h"
 #include "cli/report.h"
-#include "cli/site.h"
-#include "core/board.h"
-#include "core/residency.h"
+#include "state/shared_table.h"
+#include "swap/residency.h"
 
 namespace gpuslice::cli {
 namespace {
 
 constexpr Duration kPoll = 5ms;
 
-LiveSlice mark(const Site& site, const std::string& name, bool suspended) {
-  const std::vector<LiveSlice> slices = site.registry().list();
+LiveSlice mark(const CommandContext& context, const std::string& name, bool suspended) {
+  const std::vector<LiveSlice> slices = context.registry().list();
   const LiveSlice& slice = own_slice(slices, name);
   if (!slice.swappable()) throw flag_error("slice", name, "was started without --swap, so its memory cannot move");
   slice.edit_record().as<Record>()->suspended.set(suspended ? 1 : 0);
-  std::make_unique<Board<Claim>>(swap_path(site.registry().path()), Role::kObserver)->ring();
+  std::make_unique<SharedTable<ResidencyEntry>>(swap_path(context.registry().path()), Role::kObserver)->wake_waiters();
   return slice;
 }
 
 }  // namespace
 
 void suspend(const std::string& name) {
-  const LiveSlice slice = mark(Site(), name, true);
+  const LiveSlice slice = mark(CommandContext(), name, true);
   Bytes least{UINT64_MAX};
   Bytes most_on_host;
   for (Time progress_at = Clock::now();; std::this_thread::sleep_for(kPoll)) {
@@ -47,6 +47,6 @@ void suspend(const std::string& name) {
   }
 }
 
-void resume(const std::string& name) { mark(Site(), name, false); }
+void resume(const std::string& name) { mark(CommandContext(), name, false); }
 
 }  // namespace gpuslice::cli

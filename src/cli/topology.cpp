@@ -58,9 +58,9 @@ void print_as_text(measure::Topology& topology) {
 
 }  // namespace
 
-measure::Topology open_topology(const Site& site, const Flag& api) {
+measure::Topology open_topology(const CommandContext& context, const Flag& api) {
   const std::optional<Api> asked = parse_flag("--api", api, parse_api);
-  const std::vector<Device> devices = site.inventory(true).devices;
+  const std::vector<Device> devices = context.inventory(true).devices;
   if (asked && std::ranges::none_of(devices, [&](const Device& device) { return (device.apis & *asked) != 0; }))
     throw flag_error("--api", *api, "reaches no device here; `gpuslice devices` lists their APIs");
   if (devices.empty()) say("found no CUDA, OpenCL or HSA device");
@@ -93,12 +93,12 @@ std::vector<Row> agent_rows(const measure::Topology& topology) {
 }
 
 void list_agents(const SurveyOptions& options) {
-  const measure::Topology topology = open_topology(Site(), options.api);
+  const measure::Topology topology = open_topology(CommandContext(), options.api);
   options.json ? print_json({{"agents", agents_json(topology)}}) : print_table(agent_rows(topology));
 }
 
 void show_topology(const SurveyOptions& options) {
-  measure::Topology topology = open_topology(Site(), options.api);
+  measure::Topology topology = open_topology(CommandContext(), options.api);
   options.json ? print_as_json(topology) : print_as_text(topology);
 }
 

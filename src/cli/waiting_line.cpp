@@ -5,8 +5,8 @@
 
 #include <filesystem>
 
-#include "core/error.h"
-#include "core/record.h"
+#include "base/error.h"
+#include "state/record.h"
 
 namespace gpuslice::cli {
 namespace {

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "core/device.h"
-#include "core/posix.h"
+#include "base/device.h"
+#include "base/posix.h"
 
 namespace gpuslice::cli {
 

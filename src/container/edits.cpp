@@ -6,11 +6,11 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "container/inside.h"
-#include "core/board.h"
-#include "core/error.h"
-#include "core/registry.h"
-#include "core/text.h"
+#include "state/registry.h"
+#include "state/shared_table.h"
 
 namespace gpuslice::container {
 namespace {
@@ -28,11 +28,11 @@ void Edits::add_slice(const SliceDir& dir, const std::vector<Uuid>& devices) {
   mounts.push_back({inside(dir.path()) + "/ledger", dir.ledger()});
   mounts.push_back({inside("libraries"), dir.path() + "/libraries", true});
   mounts.push_back({"/etc/ld.so.preload", dir.path() + "/ld.so.preload", true});
-  std::vector<std::string> boards{swap_path(dir.state_dir())};
-  for (const Uuid& device : devices) boards.push_back(turns_path(dir.state_dir(), device));
-  for (const std::string& board : boards) {
-    open_board_file(board);
-    mounts.push_back({inside(board), board});
+  std::vector<std::string> tables{swap_path(dir.state_dir())};
+  for (const Uuid& device : devices) tables.push_back(turns_path(dir.state_dir(), device));
+  for (const std::string& table : tables) {
+    open_table_file(table);
+    mounts.push_back({inside(table), table});
   }
 }
 

@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
-#include "core/slice_dir.h"
 #include "devices/inventory.h"
+#include "state/slice_dir.h"
 
 namespace gpuslice::container {
 

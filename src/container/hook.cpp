@@ -6,10 +6,10 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "base/error.h"
 #include "container/inside.h"
-#include "core/error.h"
-#include "core/slice_dir.h"
 #include "devices/opencl/layer_support.h"
+#include "state/slice_dir.h"
 
 namespace gpuslice::container {
 namespace {
@@ -30,7 +30,7 @@ void check_image() {
   };
   if (std::count_if(fs::directory_iterator(kInside), {}, is_slice) > 1)
     throw Error(
-        "this container has several gpuslice claims, and can be in only one slice; put the requests in one claim");
+        "this container has several gpuslice entries, and can be in only one slice; put the requests in one entry");
 
   for (const char* libc : {"/lib/x86_64-linux-gnu/libc.so.6", "/usr/lib/x86_64-linux-gnu/libc.so.6", "/lib64/libc.so.6",
                            "/usr/lib64/libc.so.6", "/usr/lib/libc.so.6"}) {

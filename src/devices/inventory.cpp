@@ -12,9 +12,9 @@
 #include <functional>
 #include <nlohmann/json.hpp>
 
-#include "core/error.h"
-#include "core/posix.h"
-#include "core/text.h"
+#include "base/error.h"
+#include "base/posix.h"
+#include "base/text.h"
 
 namespace gpuslice {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/device.h"
+#include "base/device.h"
 #include "devices/pci.h"
 
 namespace gpuslice::devices {

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <exception>
 
-#include "core/error.h"
+#include "base/error.h"
 
 #define GPUSLICE_EXPORT extern "C" __attribute__((visibility("default")))
 

@@ -6,10 +6,10 @@
 #include <span>
 #include <utility>
 
-#include "core/device.h"
-#include "core/ledger.h"
+#include "base/device.h"
 #include "guest/boundary.h"
-#include "guest/pacer.h"
+#include "guest/pacing/pacer.h"
+#include "state/ledger.h"
 
 namespace gpuslice::guest {
 
@@ -94,7 +94,7 @@ class Charge {
   Bytes size_;
 };
 
-/// How the memory gate treats what a thread allocates.
+/// How the ioctl hook treats what a thread allocates.
 enum class Allocation : uint8_t {
   kOrdinary,  ///< charged, after a wait for room if need be
   kUnwaited,  ///< charged; the thread is one that room may be waiting for

@@ -4,8 +4,8 @@
 #include <atomic>
 #include <utility>
 
-#include "core/trace_ring.h"
 #include "guest/boundary.h"
+#include "state/trace_ring.h"
 
 /// The ring of the innermost slice around this process that is traced, or null. It never changes.
 GPUSLICE_EXPORT gpuslice::TraceRing* gpuslice_trace_1() noexcept;

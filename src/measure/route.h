@@ -7,9 +7,9 @@
 #include <span>
 #include <vector>
 
-#include "core/clock.h"
-#include "core/device.h"
-#include "core/error.h"
+#include "base/clock.h"
+#include "base/device.h"
+#include "base/error.h"
 #include "devices/pci.h"
 
 namespace gpuslice::measure {

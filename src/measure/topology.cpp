@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "devices/inventory.h"
 
 namespace gpuslice::measure {

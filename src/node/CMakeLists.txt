@@ -22,7 +22,8 @@ add_executable(gpuslice-node
   api_server.cpp claims.cpp container.cpp device_plugin.cpp dra.cpp fleet.cpp main.cpp metrics.cpp options.cpp
   pod_slices.cpp pods.cpp split.cpp)
 target_compile_options(gpuslice-node PRIVATE -O1)
-target_link_libraries(gpuslice-node PRIVATE gpuslice_container gpuslice_kubelet_api CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(gpuslice-node PRIVATE gpuslice_admission gpuslice_container gpuslice_kubelet_api
+                      CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(gpuslice-node PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 install(TARGETS gpuslice-node DESTINATION bin COMPONENT node)
 add_dependencies(gpuslice-node gpuslice)

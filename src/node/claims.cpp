@@ -5,8 +5,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "core/masks.h"
-#include "core/text.h"
+#include "base/text.h"
+#include "sched/masks.h"
 
 namespace gpuslice::node {
 namespace {

@@ -1,7 +1,7 @@
 // gpuslice-node device-plugin
 #include <thread>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "device_plugin.grpc.pb.h"
 #include "node/rpc.h"
 #include "node/service.h"

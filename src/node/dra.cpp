@@ -1,7 +1,7 @@
 // gpuslice-node dra
 #include <nlohmann/json.hpp>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dra.grpc.pb.h"
 #include "node/claims.h"
 #include "node/rpc.h"

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "core/masks.h"
-#include "core/text.h"
+#include "base/text.h"
+#include "sched/masks.h"
 
 #define NVML(name) GPUSLICE_FIND(nvml_, name)
 

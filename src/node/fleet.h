@@ -5,7 +5,7 @@
 #include <list>
 #include <optional>
 
-#include "core/clock.h"
+#include "base/clock.h"
 #include "devices/inventory.h"
 #include "devices/library.h"
 #include "devices/nvidia/nvml_api.h"

@@ -6,7 +6,7 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
-#include "core/use.h"
+#include "state/use.h"
 
 namespace gpuslice::node {
 namespace {

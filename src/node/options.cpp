@@ -7,8 +7,8 @@
 #include <filesystem>
 #include <regex>
 
-#include "core/error.h"
-#include "core/text.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace gpuslice::node {
 namespace {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "core/units.h"
+#include "base/units.h"
 
 namespace gpuslice::node {
 

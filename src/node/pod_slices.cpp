@@ -8,8 +8,8 @@
 #include <fstream>
 #include <functional>
 
-#include "core/masks.h"
-#include "core/text.h"
+#include "base/text.h"
+#include "sched/masks.h"
 
 namespace gpuslice::node {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <mutex>
 
-#include "core/registry.h"
 #include "node/container.h"
+#include "state/registry.h"
 
 namespace gpuslice::node {
 

@@ -5,8 +5,8 @@
 
 #include <filesystem>
 
-#include "core/clock.h"
-#include "core/error.h"
+#include "base/clock.h"
+#include "base/error.h"
 
 namespace gpuslice::node {
 

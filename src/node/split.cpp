@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/reservations.h"
-#include "core/text.h"
+#include "admission/reservations.h"
+#include "base/text.h"
 
 namespace gpuslice::node {
 

@@ -8,7 +8,7 @@ from harness import python
 pytestmark = pytest.mark.test_driver_only
 
 
-def test_finish_waits_for_work_that_the_gate_has_flushed(rusticl):
+def test_finish_waits_for_work_that_the_pacer_has_flushed(rusticl):
     program = """
         from cl import *
         work, event = Work(items=1024), c_void_p()

@@ -1,4 +1,4 @@
-#include "core/masks.h"
+#include "sched/masks.h"
 
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>

@@ -6,7 +6,7 @@
 #include <fstream>
 #include <span>
 
-#include "core/host_memory.h"
+#include "base/host_memory.h"
 #include "generators.h"
 #include "guest/nvidia/swap/ranges.h"
 

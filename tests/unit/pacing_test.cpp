@@ -3,9 +3,9 @@
 
 #include <memory>
 
-#include "core/backlog.h"
-#include "core/meter.h"
-#include "core/patience.h"
+#include "sched/backlog.h"
+#include "sched/stall_watchdog.h"
+#include "state/meter.h"
 
 namespace gpuslice {
 namespace {
@@ -68,18 +68,18 @@ TEST(Backlog, AFullRingHasNoRoom) {
   EXPECT_TRUE(backlog.empty());
 }
 
-TEST(Patience, AnyNumberOfLaunchesGetPastAStallInSeconds) {
-  Patience patience;
+TEST(StallWatchdog, AnyNumberOfLaunchesGetPastAStallInSeconds) {
+  StallWatchdog patience;
   Duration stall{};
   for (int launch = 0; launch < 100'000; ++launch) {
     for (Duration held{}; !patience.lets_through(held, stall); held += 10ms) stall += 10ms;
   }
-  EXPECT_LT(stall, 11 * Patience::kInitial);
+  EXPECT_LT(stall, 11 * StallWatchdog::kInitial);
   EXPECT_TRUE(patience.exhausted());
 }
 
-TEST(Patience, WorkThatProvesMerelyLongIsWaitedFor) {
-  Patience patience;
+TEST(StallWatchdog, WorkThatProvesMerelyLongIsWaitedFor) {
+  StallWatchdog patience;
   EXPECT_FALSE(patience.lets_through(500ms, 3s));
   EXPECT_FALSE(patience.lets_through(510ms, {}));
   EXPECT_FALSE(patience.lets_through(4s, 4s));

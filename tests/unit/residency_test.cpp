@@ -1,5 +1,5 @@
 // The residency policy, run by simulated processes that move memory at a fixed rate.
-#include "core/residency.h"
+#include "swap/residency.h"
 
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
@@ -34,9 +34,10 @@ class Machine {
  public:
   Machine(std::vector<Process> specs, Bytes room) : processes(std::move(specs)), room_(room) {
     for (size_t i = 0; i < processes.size(); ++i) {
-      Claim claim{.slice = i + 1, .weight = processes[i].weight, .priority = processes[i].priority, .part_count = 1};
-      claim.name[0] = static_cast<char>('a' + i);
-      policies_.emplace_back(claim);
+      ResidencyEntry entry{
+          .slice = i + 1, .weight = processes[i].weight, .priority = processes[i].priority, .part_count = 1};
+      entry.name[0] = static_cast<char>('a' + i);
+      policies_.emplace_back(entry);
     }
   }
 
@@ -75,12 +76,12 @@ class Machine {
   void step(size_t own) {
     Process& process = processes[own];
     if (process.stopped) return;
-    std::vector<Claim> others;
+    std::vector<ResidencyEntry> others;
     for (size_t i = 0; i < processes.size(); ++i) {
-      if (i != own) others.push_back(*Residency::as_it_counts(now_, policies_[i].claim(), true));
+      if (i != own) others.push_back(*Residency::as_it_counts(now_, policies_[i].entry(), true));
     }
     Residency& policy = policies_[own];
-    Claim::Part& part = policy.claim().part_array[0];
+    ResidencyEntry::Part& part = policy.entry().part_array[0];
     part = {.resident = process.resident, .away = process.size - process.resident};
     const Duration cost = 2 * kTick * static_cast<int>(process.size.count / kPerTick.count);
     policy.observe(
@@ -176,36 +177,37 @@ TEST(Residency, OthersMoveInAStoppedSlicesPlaceOrItIsNamed) {
 RC_GTEST_PROP(Allotment, MakesNoRoomTwiceForMemoryThatIsBeingAllocated, ()) {
   const Bytes piece = gib(between(1U, 3U));
   const Bytes rest = gib(between(0U, 3U));
-  std::array<Claim, 2> claims{{{.slice = 1, .part_count = 1}, {.slice = 2, .flags = Claim::kWants, .part_count = 1}}};
-  claims[0].part_array[0] = {.resident = gib(8)};
-  // The piece has left what is free, and its claim has yet to say so.
+  std::array<ResidencyEntry, 2> entries{
+      {{.slice = 1, .part_count = 1}, {.slice = 2, .flags = ResidencyEntry::kWants, .part_count = 1}}};
+  entries[0].part_array[0] = {.resident = gib(8)};
+  // The piece has left what is free, and its entry has yet to say so.
   const std::array<FreeMemory, 1> free{{{{}, kHeadroom}}};
-  claims[1].part_array[0] = {.away = piece + rest, .taking = piece};
-  const Verdict during = allot(claims, free)[0];
-  claims[1].part_array[0] = {.resident = piece, .away = rest};
-  const Verdict after = allot(claims, free)[0];
+  entries[1].part_array[0] = {.away = piece + rest, .taking = piece};
+  const Verdict during = allot(entries, free)[0];
+  entries[1].part_array[0] = {.resident = piece, .away = rest};
+  const Verdict after = allot(entries, free)[0];
   RC_ASSERT(during.move_out[0] == rest && after.move_out[0] == rest);
   RC_ASSERT(during.stand_by && !after.stand_by);
 }
 
 RC_GTEST_PROP(Allotment, NeverAdmitsMoreThanFitsNorMovesWhatItAdmits, ()) {
   const std::array<FreeMemory, 2> free{{{{{1}}, gib(between(0U, 9U))}, {{{2}}, gib(between(0U, 9U))}}};
-  std::vector<Claim> claims(between<size_t>(1, 8));
-  for (int32_t pid = 0; Claim & claim : claims) {
-    claim = {.slice = between(1U, 5U), .pid = ++pid, .flags = between<uint8_t>(0, 7), .part_count = 2};
-    claim.obstacle = between(0, 3) == 0 ? Obstacle::kWork : Obstacle::kNone;
+  std::vector<ResidencyEntry> entries(between<size_t>(1, 8));
+  for (int32_t pid = 0; ResidencyEntry & entry : entries) {
+    entry = {.slice = between(1U, 5U), .pid = ++pid, .flags = between<uint8_t>(0, 7), .part_count = 2};
+    entry.obstacle = between(0, 3) == 0 ? Obstacle::kWork : Obstacle::kNone;
     for (size_t i = 0; i < free.size(); ++i)
-      claim.part_array[i] = {free[i].device, gib(between(0U, 4U)), gib(between(0U, 4U))};
+      entry.part_array[i] = {free[i].device, gib(between(0U, 4U)), gib(between(0U, 4U))};
   }
-  const std::vector<Verdict> verdicts = allot(claims, free);
+  const std::vector<Verdict> verdicts = allot(entries, free);
   for (size_t device = 0; device < free.size(); ++device) {
     Bytes coming;
     Bytes room = free[device].bytes;
-    for (size_t i = 0; i < claims.size(); ++i) {
+    for (size_t i = 0; i < entries.size(); ++i) {
       const Bytes out = verdicts[i].move_out[device];
-      const bool can_move = claims[i].obstacle == Obstacle::kNone;
-      RC_ASSERT(out <= (verdicts[i].admitted() && can_move ? Bytes{} : claims[i].part_array[device].resident));
-      if (verdicts[i].admitted()) coming += claims[i].part_array[device].away;
+      const bool can_move = entries[i].obstacle == Obstacle::kNone;
+      RC_ASSERT(out <= (verdicts[i].admitted() && can_move ? Bytes{} : entries[i].part_array[device].resident));
+      if (verdicts[i].admitted()) coming += entries[i].part_array[device].away;
       if (can_move) room += out;
     }
     RC_ASSERT(coming <= room);

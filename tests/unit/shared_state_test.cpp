@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <thread>
 
-#include "core/board.h"
-#include "core/ledger.h"
+#include "state/ledger.h"
+#include "state/shared_table.h"
 
 namespace gpuslice {
 namespace {
@@ -75,15 +75,15 @@ TEST(Ledger, OfManyWhoAskAtOnceExactlyOneWins) {
   EXPECT_EQ(std::count(winners.begin(), winners.end(), 1), kRounds);
 }
 
-RC_GTEST_PROP(Board, GarbageIsIgnoredNoticedAndMended, ()) {
+RC_GTEST_PROP(SharedTable, GarbageIsIgnoredNoticedAndMended, ()) {
   const Scratch scratch;
   const std::string path = turns_path(scratch.path, {});
-  Board<Seat> first(path);
-  Board<Seat> second(path);
+  SharedTable<SchedEntry> first(path);
+  SharedTable<SchedEntry> second(path);
   first.write({.slice = 1}, true);
   second.write({.slice = 2}, true);
   const auto garbage = *rc::gen::scale(20, rc::gen::arbitrary<std::vector<uint8_t>>());
-  const File file = open_board_file(path);
+  const File file = open_table_file(path);
   RC_ASSERT(ftruncate(file.fd(), 0) == 0 && file.write(std::as_bytes(std::span(garbage))));
   RC_ASSERT(first.read().empty() && first.damaged());
 

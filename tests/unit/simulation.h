@@ -5,7 +5,7 @@
 #include <deque>
 #include <vector>
 
-#include "core/turns.h"
+#include "sched/scheduler.h"
 
 namespace gpuslice::testing {
 
@@ -63,8 +63,8 @@ class Simulation {
     return result;
   }
 
-  /// Seats that no job wrote.
-  std::vector<Seat> strangers;
+  /// Entries that no job wrote.
+  std::vector<SchedEntry> strangers;
   [[nodiscard]] Time now() const { return now_; }
 
  private:
@@ -77,7 +77,7 @@ class Simulation {
 
     JobSpec spec;
     std::atomic<double> virtual_time{0};
-    Turns turns;
+    Scheduler turns;
     Duration backlog{};
     Duration held{};
     Time busy_at = kLongAgo;
@@ -86,7 +86,7 @@ class Simulation {
   };
 
   void step(Job& job) {
-    // A job that has stopped leaves its last seat behind, as a killed process does.
+    // A job that has stopped leaves its last entry behind, as a killed process does.
     if (now_ < kStart + job.spec.starts || now_ > kStart + job.spec.stops) {
       job.held = {};
       return;
@@ -94,21 +94,21 @@ class Simulation {
     job.turns.observe(now_, {kTick, job.busy_at == now_ ? kTick : Duration{}, job.busy(), job.launched, job.backlog});
     others_ = strangers;
     for (const Job& other : jobs_) {
-      if (&other != &job) others_.push_back(other.turns.seat());
+      if (&other != &job) others_.push_back(other.turns.entry());
     }
     const bool thinks = job.spec.think > Duration{} && now_ < kStart + job.spec.thinks_until;
     const bool wants = thinks ? !job.busy() && now_ - job.busy_at >= job.spec.think : job.backlog < kQueueDepth;
-    const Turns::Plan plan = job.turns.decide(now_, others_, {job.spec.weight, job.spec.priority, wants});
+    const Scheduler::Plan plan = job.turns.decide(now_, others_, {job.spec.weight, job.spec.priority, wants});
     job.strict = plan.strict();
-    job.launched = wants && job.backlog < plan.horizon;
-    job.held = wants && plan.horizon == Duration{} ? job.held + kTick : Duration{};
+    job.launched = wants && job.backlog < plan.max_in_flight;
+    job.held = wants && plan.max_in_flight == Duration{} ? job.held + kTick : Duration{};
     if (!job.launched) return;
     job.backlog += job.spec.kernel;
     job.turns.launched(now_, job.spec.kernel);
   }
 
   std::deque<Job> jobs_;
-  std::vector<Seat> others_;
+  std::vector<SchedEntry> others_;
   Time now_ = kStart;
 };
 

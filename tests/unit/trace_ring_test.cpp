@@ -1,4 +1,4 @@
-#include "core/trace_ring.h"
+#include "state/trace_ring.h"
 
 #include <fmt/format.h>
 #include <gtest/gtest.h>

@@ -1,11 +1,11 @@
-#include "core/units.h"
+#include "base/units.h"
 
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
-#include "core/device.h"
-#include "core/environment.h"
-#include "core/error.h"
+#include "base/device.h"
+#include "base/error.h"
+#include "state/environment.h"
 
 namespace gpuslice {
 namespace {

@@ -4,9 +4,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/posix.h"
+#include "base/text.h"
 #include "cli/bench/results.h"
-#include "core/posix.h"
-#include "core/text.h"
 
 namespace gpuslice::cli {
 namespace {

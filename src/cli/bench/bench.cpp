@@ -73,16 +73,16 @@ int bench(const BenchOptions& options) {
   }
   measure::Method method = read_method(options);
   const auto tolerance = parse_flag("--tolerance", options.tolerance, parse_percent);
-  const Site site;
-  method.capped = site.slice() && is_capped(*site.slice());
-  measure::Topology topology = open_topology(site, options.api);
+  const CommandContext context;
+  method.capped = context.slice() && is_capped(*context.slice());
+  measure::Topology topology = open_topology(context, options.api);
   const std::vector<measure::Test> tests = plan_tests(options, topology);
   const auto baseline = parse_flag("--baseline", options.baseline,
                                    [&](const std::string& path) { return Baseline(path, tests, method.latency); });
   if (options.html) write_page(*options.html, "", std::ios::app);
 
   const Results results{topology, method, run_with_progress(topology, tests, method),
-                        site.slice() ? std::optional(site.slice()->record.name()) : std::nullopt};
+                        context.slice() ? std::optional(context.slice()->record.name()) : std::nullopt};
   if (options.json) {
     print_results_json(results);
   } else if (options.csv) {

@@ -31,12 +31,13 @@ std::vector<Views> look(const std::vector<Device>& devices) {
   return all;
 }
 
-Findings examine(const Site& site, const Device& device, const std::vector<Views>& views, size_t index, Api api) {
+Findings examine(const CommandContext& context, const Device& device, const std::vector<Views>& views, size_t index,
+                 Api api) {
   Findings findings = api == kOpenCl ? check_opencl_identity(device) : Findings{};
   const auto add = [&](const Findings& more) { findings.insert(findings.end(), more.begin(), more.end()); };
   if (views[index].contains(api)) {
     add(compare_identities(views, index, api));
-    add(check_enforcement(site, device, api, views[index].at(api)));
+    add(check_enforcement(context, device, api, views[index].at(api)));
   } else {
     add({{"uuid_stable", Verdict::kFail,
           fmt::format("was {} a moment ago, and no device is now; slices cannot find it until the driver is mended",
@@ -71,8 +72,8 @@ void print_as_json(const Findings& findings, const std::vector<Device>& devices,
 
 int check(const SurveyOptions& options) {
   const std::optional<Api> only = parse_flag("--api", options.api, parse_api);
-  const Site site;
-  const devices::Inventory inventory = site.inventory(true);
+  const CommandContext context;
+  const devices::Inventory inventory = context.inventory(true);
   const std::vector<Device>& devices = inventory.devices;
   const auto wanted = [&](const Device& device) { return only ? device.apis & *only : device.apis; };
 
@@ -88,7 +89,7 @@ int check(const SurveyOptions& options) {
   const std::vector<Views> views = look(devices);
   for (size_t index = 0; index < devices.size(); ++index) {
     for (const Api api : kApis) {
-      if ((wanted(devices[index]) & api) != 0) note(examine(site, devices[index], views, index, api));
+      if ((wanted(devices[index]) & api) != 0) note(examine(context, devices[index], views, index, api));
     }
   }
 

@@ -7,10 +7,10 @@
 #include <cstring>
 #include <filesystem>
 
+#include "admission/reservations.h"
+#include "base/text.h"
 #include "cli/check/findings.h"
 #include "cli/check/probe.h"
-#include "core/reservations.h"
-#include "core/text.h"
 
 namespace gpuslice::cli {
 namespace {
@@ -97,17 +97,18 @@ Finding judge_cap(const Device& device, const ProbeReport& uncapped, const Probe
 
 }  // namespace
 
-Findings check_enforcement(const Site& site, const Device& device, Api api, const measure::Sighting& outside) {
+Findings check_enforcement(const CommandContext& context, const Device& device, Api api,
+                           const measure::Sighting& outside) {
   // An NVIDIA context alone takes hundreds of MiB.
   const Bytes wanted{((device.apis & kCuda) != 0 ? 2048 : 128) * kMiB};
   const Bytes room =
-      site.slice() ? device.total : Reservations(site.registry().list(), device.uuid).most(device.total, false);
+      context.slice() ? device.total : Reservations(context.registry().list(), device.uuid).most(device.total, false);
   const Bytes limit = room >= wanted && device.total > wanted ? wanted : Bytes{wanted.count / 2};
   if (room < limit) {
     return {{"slice", Verdict::kSkipped,
              fmt::format("the probe needs {}, and {} is unreserved", to_string(limit), to_string(room))}};
   }
-  const Fraction cap = site.slice() ? std::min(kCap, site.slice()->cap()) : kCap;
+  const Fraction cap = context.slice() ? std::min(kCap, context.slice()->cap()) : kCap;
   const std::string memory = fmt::format("--memory={}B", limit.count);
   Findings findings;
   try {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/site.h"
+#include "cli/command_context.h"
 #include "measure/route.h"
 
 namespace gpuslice::cli {
@@ -33,6 +33,7 @@ Findings check_opencl_identity(const Device& device);
 Findings compare_identities(const std::vector<Views>& all, size_t device, Api api);
 
 /// Starts real slices on the device, and reaches it through `api` from inside them.
-Findings check_enforcement(const Site& site, const Device& device, Api api, const measure::Sighting& outside);
+Findings check_enforcement(const CommandContext& context, const Device& device, Api api,
+                           const measure::Sighting& outside);
 
 }  // namespace gpuslice::cli

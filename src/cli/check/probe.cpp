@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "cli/command_context.h"
 #include "cli/commands.h"
-#include "cli/site.h"
 
 namespace gpuslice::cli {
 namespace {
@@ -55,9 +55,9 @@ void probe(const std::string& api) {
   alarm(kPatienceSeconds);
   const File answer(dup(STDOUT_FILENO));
   dup2(STDERR_FILENO, STDOUT_FILENO);  // some drivers chatter
-  const Site site;
-  if (!site.slice()) throw Error("the slice's libraries were not loaded into its command");
-  const Device& device = site.slice()->record.devices().front().device;
+  const CommandContext context;
+  if (!context.slice()) throw Error("the slice's libraries were not loaded into its command");
+  const Device& device = context.slice()->record.devices().front().device;
   const std::unique_ptr<Route> route = measure::open_route(parse_api(api));
 
   ProbeReport report;
@@ -72,10 +72,10 @@ void probe(const std::string& api) {
     }
   }
   if (report.found) {
-    const bool capped = !site.slice()->record.cap.get().whole();
+    const bool capped = !context.slice()->record.cap.get().whole();
     if (!is_masked(device)) time_kernels(*route, place, capped, report);
     if (is_masked(device) && capped) report.units = measure::hsa_queue_share(device);
-    if (!capped) fill(*route, place, site.slice()->limit(device.uuid).value_or(Bytes{}), report);
+    if (!capped) fill(*route, place, context.slice()->limit(device.uuid).value_or(Bytes{}), report);
   }
   if (!answer.write(bytes_of(report))) throw system_error("write to", "standard output");
 }

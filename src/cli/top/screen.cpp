@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/text.h"
+#include "base/text.h"
 
 namespace gpuslice::cli {
 namespace {
@@ -108,29 +108,29 @@ std::string device_line(size_t index, const DeviceView& view, const Style& style
   return (is_masked(view.device) ? cells : cells.graph(view.history)).str();
 }
 
-std::string tenant_line(const Tenant& tenant, const Device& device, const Style& style) {
+std::string tenant_line(const ProcessSlice& member, const Device& device, const Style& style) {
   Cells cells(style);
-  cells.text(" " + tenant.label, name_width(style))
-      .text(tenant.user, 6)
-      .bar(part_of(tenant.use.memory, tenant.limit.value_or(device.total)), 5)
-      .number(brief(tenant.use.memory) + "/" + (tenant.limit ? brief(*tenant.limit) : "-"), 11);
-  if (tenant.slice.empty()) return cells.text("   in no slice", cells.left(), kYellow).str();
-  const bool at_cap = !tenant.cap.whole() && tenant.use.compute > 0.9 * tenant.cap.value();
+  cells.text(" " + member.label, name_width(style))
+      .text(member.user, 6)
+      .bar(part_of(member.use.memory, member.limit.value_or(device.total)), 5)
+      .number(brief(member.use.memory) + "/" + (member.limit ? brief(*member.limit) : "-"), 11);
+  if (member.slice.empty()) return cells.text("   in no slice", cells.left(), kYellow).str();
+  const bool at_cap = !member.cap.whole() && member.use.compute > 0.9 * member.cap.value();
   constexpr std::array kPriorities{"low", "-", "high"};
   cells
-      .number(tenant.suspended ? "susp"
-              : tenant.timed   ? percent(tenant.use.compute)
+      .number(member.suspended ? "susp"
+              : member.timed   ? percent(member.use.compute)
                                : "-",
               4, at_cap ? kYellow : kPlain)
-      .number(tenant.cap.whole() ? "-" : percent(tenant.cap.value()), 4)
-      .number(std::to_string(tenant.weight), 5)
-      .number(kPriorities.at(static_cast<size_t>(tenant.priority)), 4)
-      .number(brief(tenant.use.held), 5)
-      .number(tenant.swappable ? brief(tenant.use.swap.swapped) : "-", 5);
-  return (tenant.timed ? cells.graph(tenant.history) : cells).str();
+      .number(member.cap.whole() ? "-" : percent(member.cap.value()), 4)
+      .number(std::to_string(member.weight), 5)
+      .number(kPriorities.at(static_cast<size_t>(member.priority)), 4)
+      .number(brief(member.use.held), 5)
+      .number(member.swappable ? brief(member.use.swap.swapped) : "-", 5);
+  return (member.timed ? cells.graph(member.history) : cells).str();
 }
 
-bool comes_before(const Tenant& a, const Tenant& b, std::string_view order) {
+bool comes_before(const ProcessSlice& a, const ProcessSlice& b, std::string_view order) {
   if (order == "name") return a.label < b.label;
   if (order == "memory") return a.use.memory > b.use.memory;
   if (order == "use") return a.use.compute > b.use.compute;
@@ -153,11 +153,12 @@ std::vector<Line> draw(std::vector<DeviceView> views, const Style& style, size_t
   for (size_t index = 0; index < views.size(); ++index) {
     DeviceView& view = views[index];
     lines.push_back({device_line(index, view, style)});
-    std::ranges::stable_sort(view.tenants,
-                             [&](const Tenant& a, const Tenant& b) { return comes_before(a, b, kOrders.at(order)); });
-    for (const Tenant& tenant : view.tenants) {
-      if (lower(tenant.label + "\n" + tenant.user).find(lower(filter)) != std::string::npos)
-        lines.push_back({tenant_line(tenant, view.device, style), tenant.slice, index});
+    std::ranges::stable_sort(view.tenants, [&](const ProcessSlice& a, const ProcessSlice& b) {
+      return comes_before(a, b, kOrders.at(order));
+    });
+    for (const ProcessSlice& member : view.tenants) {
+      if (lower(member.label + "\n" + member.user).find(lower(filter)) != std::string::npos)
+        lines.push_back({tenant_line(member, view.device, style), member.slice, index});
     }
   }
   return lines;

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <fstream>
 
+#include "admission/reservations.h"
 #include "cli/report.h"
-#include "core/reservations.h"
 #include "devices/nvidia/nvml_api.h"
 
 #define NVML(name) GPUSLICE_FIND(*nvml_, name)
@@ -18,7 +18,7 @@ namespace {
 constexpr size_t kRemembered = 120;
 constexpr unsigned kMostProcesses = 1024;
 
-Tenant outsider(const nvmlProcessInfo_t& process) {
+ProcessSlice outsider(const nvmlProcessInfo_t& process) {
   const std::string directory = fmt::format("/proc/{}", process.pid);
   std::string command;
   std::getline(std::ifstream(directory + "/comm"), command);
@@ -31,7 +31,7 @@ Tenant outsider(const nvmlProcessInfo_t& process) {
 
 }  // namespace
 
-Watcher::Watcher() : devices_(site_.inventory(false).devices), nvml_(devices::Library("libnvidia-ml.so.1")) {
+Watcher::Watcher() : devices_(context_.inventory(false).devices), nvml_(devices::Library("libnvidia-ml.so.1")) {
   if (!*nvml_ || std::ranges::none_of(devices_, can_swap) || NVML(nvmlInit_v2)() != NVML_SUCCESS) nvml_.reset();
 }
 
@@ -56,7 +56,7 @@ void Watcher::add_outsiders(DeviceView& view, const std::vector<LiveSlice>& slic
 }
 
 std::vector<DeviceView> Watcher::look() {
-  const std::vector<LiveSlice> slices = site_.registry().list();
+  const std::vector<LiveSlice> slices = context_.registry().list();
   decltype(histories_) kept;
   const auto extend = [&](size_t device, uint64_t slice, double share) {
     History& history = kept[{device, slice}] = std::move(histories_[{device, slice}]);

@@ -4,9 +4,9 @@
 #include <deque>
 #include <map>
 
-#include "cli/site.h"
-#include "core/use.h"
+#include "cli/command_context.h"
 #include "devices/library.h"
+#include "state/use.h"
 
 namespace gpuslice::cli {
 
@@ -14,7 +14,7 @@ namespace gpuslice::cli {
 using History = std::deque<double>;
 
 /// A slice on one device, or a process that is in none.
-struct Tenant {
+struct ProcessSlice {
   /// Empty for a process.
   std::string slice;
   std::string label;
@@ -36,7 +36,7 @@ struct DeviceView {
   Bytes reserved;
   double busy = 0;
   History history;
-  std::vector<Tenant> tenants;
+  std::vector<ProcessSlice> tenants;
 };
 
 class Watcher {
@@ -48,7 +48,7 @@ class Watcher {
  private:
   void add_outsiders(DeviceView& view, const std::vector<LiveSlice>& slices) const;
 
-  Site site_;
+  CommandContext context_;
   std::vector<Device> devices_;
   /// Empty unless it has started.
   std::optional<devices::Library> nvml_;

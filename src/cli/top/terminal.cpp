@@ -7,8 +7,8 @@
 
 #include <csignal>
 
+#include "base/error.h"
 #include "cli/report.h"
-#include "core/error.h"
 
 namespace gpuslice::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/posix.h"
+#include "base/posix.h"
 
 namespace gpuslice::cli {
 

@@ -14,8 +14,8 @@
 #include <thread>
 
 #include "cli/commands.h"
-#include "core/registry.h"
-#include "core/trace_ring.h"
+#include "state/registry.h"
+#include "state/trace_ring.h"
 
 namespace gpuslice::cli {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "core/record.h"
-#include "core/slice_dir.h"
+#include "state/record.h"
+#include "state/slice_dir.h"
 
 namespace gpuslice::cli {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/device.h"
+#include "base/device.h"
 #include "devices/hsa/hsa_api.h"
 #include "devices/library.h"
 #include "devices/pci.h"

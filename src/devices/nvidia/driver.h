@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "core/device.h"
+#include "base/device.h"
 #include "devices/library.h"
 #include "devices/nvidia/cuda_api.h"
 

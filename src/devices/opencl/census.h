@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "core/device.h"
+#include "base/device.h"
 #include "devices/library.h"
 
 namespace gpuslice::devices {

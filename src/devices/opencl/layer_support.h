@@ -6,7 +6,7 @@
 
 #include <string_view>
 
-#include "core/posix.h"
+#include "base/posix.h"
 
 namespace gpuslice::devices {
 

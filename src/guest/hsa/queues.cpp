@@ -4,11 +4,11 @@
 #include <mutex>
 #include <thread>
 
-#include "core/masks.h"
 #include "guest/hsa/handlers.h"
 #include "guest/hsa/view.h"
+#include "guest/pacing/thread.h"
 #include "guest/per_process.h"
-#include "guest/preload/thread.h"
+#include "sched/masks.h"
 
 namespace gpuslice::guest::hsa {
 namespace {

@@ -38,7 +38,7 @@ CommandQueue* CommandQueue::find(cl_command_queue handle) {
   const std::pair key(handle, *index);
   if (const auto known = queues.all.find(key); known != queues.all.end()) return &known->second;
 
-  if (counted_by_gate(*index) && slice().limit(*index) && !slice().ever_charged(*index)) {
+  if (counted_at_ioctl(*index) && slice().limit(*index) && !slice().ever_charged(*index)) {
     throw Error(
         "this NVIDIA driver made a queue without any allocation that gpuslice recognises, so the memory "
         "limit cannot be enforced");
@@ -67,26 +67,26 @@ cl_int CommandQueue::finish(cl_api_clFinish real, cl_command_queue handle) noexc
 }
 
 bool CommandQueue::begin() noexcept {
-  const bool gated = pacer_.gated();
-  if (gated) pacer_.admit(*this);
+  const bool tracked = pacer_.tracked();
+  if (tracked) pacer_.admit(*this);
   ++in_call_;
   pacer_.touch(*this);
-  return gated;
+  return tracked;
 }
 
-void CommandQueue::end(bool gated, cl_event event, WorkKey key) noexcept {
+void CommandQueue::end(bool tracked, cl_event event, WorkKey key) noexcept {
   const bool kept = event != nullptr && guarded(false, [&] {
                       const std::scoped_lock lock(mutex_);
                       events_.push_back(event);
                       return true;
                     });
   // A driver may keep a command to itself until it is flushed, and then run many at once.
-  if (kept && gated) {
+  if (kept && tracked) {
     flushed_ = true;
     next.clFlush(handle_);
   }
   --in_call_;
-  if (kept && gated) {
+  if (kept && tracked) {
     pacer_.record(*this, key);
   } else {
     pacer_.passed_by(*this);

@@ -61,7 +61,7 @@ cl_int Reservation::charge(cl_device_id device, Bytes size) {
   get_device_info(next.clGetDeviceInfo, device, CL_DEVICE_MAX_MEM_ALLOC_SIZE, sizeof most, &most, nullptr);
   const size_t index = *slice_device(device);
   if (slice().limit(index) && size.count > most) return CL_INVALID_BUFFER_SIZE;
-  if (counted_by_gate(index) || runs_on_hsa(index)) return CL_SUCCESS;
+  if (counted_at_ioctl(index) || runs_on_hsa(index)) return CL_SUCCESS;
 
   Charge charge(slice(), index, size);
   for (Duration waited{}; !charge && waited < kDestructionLag; waited += 1ms) {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "devices/opencl/census.h"
 #include "guest/per_process.h"
 #include "guest/trace.h"
@@ -100,7 +100,7 @@ bool has_slice_device(cl_platform_id platform) {
                      [&](const Known& entry) { return entry.platform == platform && entry.in_slice; });
 }
 
-bool counted_by_gate(size_t device) { return (slice().devices()[device].apis & kCuda) != 0; }
+bool counted_at_ioctl(size_t device) { return (slice().devices()[device].apis & kCuda) != 0; }
 
 bool runs_on_hsa(size_t device) { return is_masked(slice().devices()[device]); }
 

@@ -21,7 +21,7 @@ Slice& slice();
 std::optional<size_t> slice_device(cl_device_id device);
 bool has_slice_device(cl_platform_id platform);
 /// NVIDIA's memory is counted where it leaves the process, so the layer must not count it again.
-bool counted_by_gate(size_t device);
+bool counted_at_ioctl(size_t device);
 /// The HSA guest charges its memory and caps its queues, so the layer does neither.
 bool runs_on_hsa(size_t device);
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/host_memory.h"
+#include "base/host_memory.h"
 #include "measure/route.h"
 
 namespace gpuslice::measure {

@@ -4,9 +4,9 @@
 #include <unordered_map>
 #include <vector>
 
-#include "core/backlog.h"
 #include "guest/nvidia/cuda/driver.h"
 #include "guest/trace.h"
+#include "sched/backlog.h"
 
 namespace gpuslice::guest::nvidia {
 

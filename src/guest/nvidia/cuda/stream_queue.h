@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "guest/nvidia/cuda/kernel_timer.h"
-#include "guest/pacer.h"
+#include "guest/pacing/pacer.h"
 
 namespace gpuslice::guest::nvidia {
 

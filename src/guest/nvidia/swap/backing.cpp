@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/host_memory.h"
+#include "base/host_memory.h"
 
 namespace gpuslice::guest::nvidia {
 namespace {

@@ -28,7 +28,7 @@ class Heaps {
   uint64_t counter(CUmemoryPool pool, CUmemPool_attribute attribute);
   void reset_counter(CUmemoryPool pool, CUmemPool_attribute attribute);
 
-  /// Lets another device use a context's memory, or a pool's. The caller is inside the gate.
+  /// Lets another device use a context's memory, or a pool's. The caller is inside the access lock.
   CUresult allow(CUcontext context, CUmemoryPool pool, std::span<const CUmemAccessDesc> access);
 
   struct Found {

@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "guest/nvidia/cuda/streams.h"
-#include "guest/preload/thread.h"
+#include "guest/pacing/thread.h"
 
 namespace gpuslice::guest::nvidia {
 namespace {
@@ -35,7 +35,7 @@ void Mover::stop() noexcept {
   if (stopped_.exchange(true)) return;
   const std::unique_lock lock(stepping_, std::chrono::system_clock::now() + 2s);
   if (lock) reopen();
-  store_.gate.give_up();
+  store_.access.give_up();
 }
 
 std::unique_lock<std::timed_mutex> Mover::hold_still() {
@@ -52,28 +52,28 @@ void Mover::run() {
     if (stopped_) return;
     const Duration pause = guarded(kCalmPoll, [&] { return step(); });
     lock.unlock();
-    if (pause != kAtOnce) store_.claimant.wait(pause);
+    if (pause != kAtOnce) store_.residency.wait(pause);
     while (interrupting_ != 0) std::this_thread::sleep_for(kDrainPoll);
   }
 }
 
 Residency::Input Mover::observe(Time now) {
-  // Only a call through the gate can have started work.
-  const bool may_be_busy = store_.gate.used_at() > observed_at_ - 20ms || busy_at_ == observed_at_;
-  if (store_.gate.occupied() || (may_be_busy && Streams::get().any_busy())) busy_at_ = now;
+  // Only a call through the access lock can have started work.
+  const bool may_be_busy = store_.access.used_at() > observed_at_ - 20ms || busy_at_ == observed_at_;
+  if (store_.access.occupied() || (may_be_busy && Streams::get().any_busy())) busy_at_ = now;
   observed_at_ = now;
   if (now - obstructed_at_ > kObstacleMemory || obstacle_ == Obstacle::kCapture) obstacle_ = Obstacle::kNone;
 
   const std::scoped_lock lock(store_.mutex);
   if (!store_.captures.empty()) obstacle_ = Obstacle::kCapture;
-  const bool waiting = store_.gate.has_waiters();
+  const bool waiting = store_.access.has_waiters();
   const auto has_contents_away = [](const Chunk& chunk) { return !chunk.handle && !chunk.blank; };
   return {
       .waiting = waiting,
       .allocating = waiting && std::none_of(store_.chunks.all().begin(), store_.chunks.all().end(), has_contents_away),
       // A capture is let finish, because memory cannot move during one.
       .suspended = store_.slice.suspended() && store_.captures.empty(),
-      .last_active = std::max(store_.gate.used_at(), busy_at_),
+      .last_active = std::max(store_.access.used_at(), busy_at_),
       .switch_cost = switch_cost_};
 }
 
@@ -81,20 +81,20 @@ Duration Mover::step() {
   const Time now = Clock::now();
   const Time before = observed_at_;
   const Residency::Input input = observe(now);
-  const Residency::Orders orders = store_.claimant.consult(input, obstacle_);
+  const Residency::Orders orders = store_.residency.consult(input, obstacle_);
   for (size_t device = 0; input.waiting && !orders.verdict.admitted() && device < store_.slice.devices().size();
        ++device)
     store_.slice.note_held(device, std::max(before, now - 2 * kContendedPoll), now);
   if (orders.refusal) {
     say("out of memory: " + *orders.refusal);
-    store_.gate.turn_away(input.allocating);
+    store_.access.turn_away(input.allocating);
   }
 
   const Duration pause = orders.verdict.stand_by ? kStandByPoll : orders.contended ? kContendedPoll : kCalmPoll;
   if (any(orders.verdict.move_out)) return move_out(orders.verdict.move_out);
   draining_since_.reset();
   if (input.suspended) {
-    store_.gate.shut();
+    store_.access.shut();
     return pause;
   }
   if (orders.verdict.admitted() && input.waiting) return move_in(orders.keep_free);
@@ -111,7 +111,7 @@ void Mover::reopen() {
   const std::scoped_lock lock(store_.mutex);
   if (!store_.chunks.whole()) return;
   if (cost_so_far_ != Duration{}) switch_cost_ = std::exchange(cost_so_far_, {});
-  store_.gate.open();
+  store_.access.open();
 }
 
 void Mover::obstruct(Obstacle obstacle) {
@@ -130,7 +130,7 @@ std::vector<Chunk*> Mover::choose(Amounts amounts) {
   return chosen;
 }
 
-// Slow, so it is done before the gate is shut, and without the lock. Unless all are backed, the chunks
+// Slow, so it is done before the access lock is shut, and without the lock. Unless all are backed, the chunks
 // may be gone afterwards.
 Mover::Backed Mover::back(std::unique_lock<std::mutex>& lock, std::span<Chunk* const> chunks) {
   std::vector<std::tuple<CUmemGenericAllocationHandle, std::shared_ptr<Backing>, CUcontext>> work;
@@ -153,12 +153,12 @@ Mover::Backed Mover::back(std::unique_lock<std::mutex>& lock, std::span<Chunk* c
 }
 
 bool Mover::quiesce(std::unique_lock<std::mutex>& lock) {
-  store_.gate.shut();
+  store_.access.shut();
   lock.unlock();
-  const bool idle = store_.gate.shut_and_empty() && !Streams::get().any_busy();
+  const bool idle = store_.access.shut_and_empty() && !Streams::get().any_busy();
   lock.lock();
   if (!idle || !store_.captures.empty()) return false;
-  if (!store_.gate.take_touched()) return true;
+  if (!store_.access.take_touched()) return true;
   for (Chunk& chunk : store_.chunks.all()) chunk.saved = false;
   // For streams that we have not seen. It fails in a context that has crashed, and then so does the copy.
   for (const Route& route : store_.routes) {
@@ -196,7 +196,7 @@ Duration Mover::move_out(const Amounts& amounts) {
     obstruct(backed == Backed::kNoRoom ? Obstacle::kHostMemory : Obstacle::kCapture);
     const bool held = store_.slice.suspended() && store_.captures.empty();
     lock.unlock();
-    held ? store_.gate.shut() : reopen();
+    held ? store_.access.shut() : reopen();
     return kContendedPoll;
   }
 
@@ -205,7 +205,7 @@ Duration Mover::move_out(const Amounts& amounts) {
     const Time now = Clock::now();
     const Duration waited = now - *(draining_since_ = draining_since_.value_or(now));
     if (waited > kSlowDrain) obstruct(Obstacle::kWork);
-    if (waited > drain_patience_ && store_.gate.has_waiters()) {
+    if (waited > drain_patience_ && store_.access.has_waiters()) {
       drain_patience_ = std::min(2 * drain_patience_, Residency::kPatience);
       draining_since_.reset();
       reopen();
@@ -255,7 +255,7 @@ Duration Mover::move_in(Bytes keep_free) {
       if (chunk.handle || chunk.device != device) continue;
       const bool blank = chunk.blank;
       bool room = false;
-      while (!(room = store_.claimant.ask_to_take(device, {chunk.size}, keep_free)) &&
+      while (!(room = store_.residency.ask_to_take(device, {chunk.size}, keep_free)) &&
              driver.cuStreamQuery(route->stream) == CUDA_ERROR_NOT_READY)
         std::this_thread::sleep_for(2 * kDrainPoll);
       if (!room || store_.chunks.bring_in(chunk, route->stream) != CUDA_SUCCESS) break;
@@ -263,7 +263,7 @@ Duration Mover::move_in(Bytes keep_free) {
       copied |= !blank;
       if ((brought += {chunk.size}) >= kStepIn) break;
     }
-    store_.claimant.announce(device, {});
+    store_.residency.announce(device, {});
     moved |= brought.count != 0;
     if (!copied) continue;
     driver.cuStreamSynchronize(route->stream);  // a failure sticks to the context, where the program meets it

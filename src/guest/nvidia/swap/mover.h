@@ -34,7 +34,7 @@ class Mover {
   std::vector<Chunk*> choose(Amounts amounts);
   enum class Backed { kAll, kNotYet, kNoRoom };
   Backed back(std::unique_lock<std::mutex>& lock, std::span<Chunk* const> chunks);
-  /// Shuts the gate. True if nothing can touch the memory any more.
+  /// Shuts the access lock. True if nothing can touch the memory any more.
   bool quiesce(std::unique_lock<std::mutex>& lock);
   CUresult save(std::span<Chunk* const> chunks);
 

@@ -7,7 +7,7 @@
 #include <bit>
 #include <cstring>
 
-#include "guest/preload/thread.h"
+#include "guest/pacing/thread.h"
 
 namespace gpuslice::guest::nvidia {
 namespace {

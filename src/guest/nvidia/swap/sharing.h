@@ -5,7 +5,7 @@
 #include <map>
 #include <mutex>
 
-#include "core/posix.h"
+#include "base/posix.h"
 #include "guest/nvidia/swap/heaps.h"
 
 namespace gpuslice::guest::nvidia {
@@ -14,7 +14,7 @@ class Exports {
  public:
   explicit Exports(Store& store) : store_(store) {}
 
-  /// Fixes the allocation's block. The caller is inside the gate.
+  /// Fixes the allocation's block. The caller is inside the access lock.
   CUresult offer(CUipcMemHandle* handle, const Heaps::Found& allocation);
   /// For a forked child.
   void abandon() noexcept { socket_ = {}; }

@@ -10,34 +10,34 @@ CUresult Store::settle(std::unique_lock<std::mutex>& lock, std::span<Chunk* cons
   for (const Chunk* chunk : fresh) size += {chunk->size};
 
   CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
-  if (chunks.totals(device).swapped == size && !slice.suspended() && claimant.ask_to_take(device, size, kHeadroom)) {
+  if (chunks.totals(device).swapped == size && !slice.suspended() && residency.ask_to_take(device, size, kHeadroom)) {
     const AllocatingAs in_hand(Allocation::kUnwaited);
     for (Chunk* chunk : fresh) {
       if ((result = chunks.bring_in(*chunk, nullptr)) != CUDA_SUCCESS) break;
     }
     publish();
-    claimant.announce(device, {});
+    residency.announce(device, {});
   }
   if (result != CUDA_SUCCESS && result != CUDA_ERROR_OUT_OF_MEMORY) return result;
   if (result != CUDA_SUCCESS) {
-    gate.shut();
+    access.shut();
     publish();
   }
   lock.unlock();
-  const bool in = static_cast<bool>(Visit(gate, Errand::kAllocation));
+  const bool in = static_cast<bool>(AccessGuard(access, AccessKind::kAllocation));
   lock.lock();
   return in ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 void Store::publish() {
-  Claimant::Holdings holdings{};
+  ResidencyClient::Holdings holdings{};
   for (size_t device = 0; device < slice.devices().size(); ++device) {
     SwapUse use = chunks.totals(device);
     if (route_to(device) == nullptr) use.movable = use.swapped;  // nothing can be copied without a context
     slice.report(device, use);
     holdings[device] = {use.movable - use.swapped, use.swapped};
   }
-  claimant.hold(holdings);
+  residency.hold(holdings);
 }
 
 const Route* Store::route_of(CUcontext context) const {

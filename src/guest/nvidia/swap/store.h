@@ -1,13 +1,13 @@
-// What the parts of a swappable process share: its movable memory, the gate before it, and its claim.
+// What the parts of a swappable process share: its movable memory, the access lock before it, and its entry.
 #pragma once
 
 #include <map>
 #include <mutex>
 #include <span>
 
-#include "guest/nvidia/claimant.h"
+#include "guest/nvidia/swap/access_lock.h"
 #include "guest/nvidia/swap/chunks.h"
-#include "guest/nvidia/swap/gate.h"
+#include "guest/nvidia/swap/residency_client.h"
 
 namespace gpuslice::guest::nvidia {
 
@@ -20,10 +20,11 @@ struct Route {
 };
 
 struct Store {
-  explicit Store(Slice& own) : slice(own), chunks(own), claimant(own, false), gate([this] { claimant.ring(); }) {}
+  explicit Store(Slice& own)
+      : slice(own), chunks(own), residency(own, false), access([this] { residency.wake_waiters(); }) {}
 
   /// Brings new chunks in, waiting for room if need be. The caller holds `lock`, which may be released
-  /// meanwhile, and is not inside the gate. On failure some of them may still be away.
+  /// meanwhile, and is not inside the access lock. On failure some of them may still be away.
   CUresult settle(std::unique_lock<std::mutex>& lock, std::span<Chunk* const> fresh);
   /// Tells the ledger and the other processes what we hold.
   void publish();
@@ -32,14 +33,15 @@ struct Store {
   [[nodiscard]] const Route* route_to(size_t device) const;
 
   Slice& slice;
-  /// Guards the three members that follow it, and is held to open the gate. Nobody waits at the gate with it.
+  /// Guards the three members that follow it, and is held to open the access lock. Nobody waits at the access lock with
+  /// it.
   std::mutex mutex;
   Chunks chunks;
   std::vector<Route> routes;
   /// The streams on which a capture has begun.
   std::map<uintptr_t, CUcontext> captures;
-  Claimant claimant;
-  Gate gate;
+  ResidencyClient residency;
+  AccessLock access;
 };
 
 }  // namespace gpuslice::guest::nvidia

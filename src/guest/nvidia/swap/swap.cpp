@@ -12,7 +12,7 @@ void stop_mover() {
 Swap::Swap() : store(*gpuslice_slice_1()) {}
 
 void Swap::after_fork() {
-  store.claimant.abandon();
+  store.residency.abandon();
   exports.abandon();
 }
 

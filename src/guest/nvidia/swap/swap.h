@@ -29,12 +29,12 @@ class Swap {
 
 /// Makes a call with all movable memory on the device.
 template <class Call>
-[[gnu::always_inline]] inline CUresult resident(Call call, Errand errand = Errand::kUse) {
+[[gnu::always_inline]] inline CUresult resident(Call call, AccessKind kind = AccessKind::kUse) {
   Swap* swap = Swap::if_on();
   if (swap == nullptr) [[likely]]
     return call();
-  const Visit visit(swap->store.gate, errand);
-  return visit ? call() : CUDA_ERROR_OUT_OF_MEMORY;
+  const AccessGuard guard(swap->store.access, kind);
+  return guard ? call() : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 }  // namespace gpuslice::guest::nvidia

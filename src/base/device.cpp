@@ -1,0 +1,114 @@
+#include "base/device.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+#include <optional>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace gpuslice {
+namespace {
+
+/// Longer runs of digits are read as the start of a UUID.
+constexpr size_t kMaxIndexDigits = 3;
+
+std::optional<size_t> as_index(std::string_view text) {
+  size_t index = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), index);
+  if (error != std::errc{} || end != text.end() || text.size() > kMaxIndexDigits) return std::nullopt;
+  return index;
+}
+
+std::vector<size_t> matches(std::span<const Device> devices, std::string_view selector) {
+  const std::string wanted = lower(trim(selector));
+  std::vector<size_t> found;
+  if (const auto index = as_index(wanted)) {
+    if (*index < devices.size()) found.push_back(*index);
+    return found;
+  }
+  for (size_t i = 0; i < devices.size() && !wanted.empty(); ++i) {
+    if (lower(devices[i].id()).starts_with(wanted) || to_string(devices[i].uuid).starts_with(wanted)) {
+      found.push_back(i);
+    }
+  }
+  return found;
+}
+
+}  // namespace
+
+Uuid Uuid::from_bytes(const void* sixteen_bytes) {
+  Uuid uuid;
+  std::memcpy(uuid.bytes.data(), sixteen_bytes, uuid.bytes.size());
+  return uuid;
+}
+
+Uuid Uuid::from_description(std::string_view description) {
+  const uint64_t first = stable_hash(description);
+  const std::array halves{first, stable_hash(description, first)};
+  return from_bytes(halves.data());
+}
+
+std::string to_string(const Uuid& uuid) {
+  std::string text;
+  for (size_t i = 0; i < uuid.bytes.size(); ++i) {
+    text += fmt::format("{}{:02x}", i == 4 || i == 6 || i == 8 || i == 10 ? "-" : "", uuid.bytes[i]);
+  }
+  return text;
+}
+
+std::string Device::name() const { return {name_bytes.data(), strnlen(name_bytes.data(), name_bytes.size())}; }
+
+void Device::set_name(std::string_view name) {
+  name_bytes = {};
+  name.copy(name_bytes.data(), name_bytes.size() - 1);
+}
+
+std::string Device::id() const { return (cpu != 0 ? "CPU-" : "GPU-") + to_string(uuid); }
+
+std::string_view to_string(Api api) { return api == kCuda ? "cuda" : api == kHsa ? "hsa" : "opencl"; }
+
+Api parse_api(std::string_view text) {
+  for (const Api api : kApis) {
+    if (lower(trim(text)) == to_string(api)) return api;
+  }
+  throw Error("must be cuda, opencl or hsa");
+}
+
+std::vector<std::string_view> api_names(uint32_t apis) {
+  std::vector<std::string_view> names;
+  for (const Api api : kApis) {
+    if ((apis & api) != 0) names.push_back(to_string(api));
+  }
+  return names;
+}
+
+size_t select_device(std::span<const Device> devices, std::string_view selector) {
+  const std::vector<size_t> found = matches(devices, selector);
+  if (found.empty()) throw Error("no such device; `gpuslice devices` lists the {} here", devices.size());
+  if (found.size() > 1) throw Error("matches {} devices; give more of the UUID", found.size());
+  return found.front();
+}
+
+std::vector<size_t> cuda_visible(std::span<const Device> devices, const char* value) {
+  std::vector<size_t> indices;
+  std::vector<Device> cuda;
+  for (size_t i = 0; i < devices.size(); ++i) {
+    if ((devices[i].apis & kCuda) == 0) continue;
+    indices.push_back(i);
+    cuda.push_back(devices[i]);
+  }
+  if (value == nullptr) return indices;
+
+  std::vector<size_t> visible;
+  for (std::string_view list = value; !list.empty();) {
+    const std::vector<size_t> found = matches(cuda, take_item(list, ","));
+    if (found.size() != 1) break;
+    if (std::count(visible.begin(), visible.end(), indices[found.front()]) != 0) return {};
+    visible.push_back(indices[found.front()]);
+  }
+  return visible;
+}
+
+}  // namespace gpuslice

@@ -1,0 +1,66 @@
+// What a device is, whichever APIs reach it, and how people name one.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/units.h"
+
+namespace gpuslice {
+
+struct Uuid {
+  std::array<uint8_t, 16> bytes{};
+
+  bool operator==(const Uuid&) const = default;
+  [[nodiscard]] bool zero() const { return *this == Uuid{}; }
+  static Uuid from_bytes(const void* sixteen_bytes);
+  /// A stable stand-in for a UUID that a device does not have.
+  static Uuid from_description(std::string_view description);
+};
+
+/// Hexadecimal, in groups of 8-4-4-4-12.
+std::string to_string(const Uuid& uuid);
+
+/// Bits of Device::apis.
+enum Api : uint32_t { kCuda = 1, kOpenCl = 2, kHsa = 4 };
+
+/// Plain data, because state files hold it.
+struct Device {
+  Uuid uuid;
+  Bytes total;
+  uint32_t apis = 0;
+  uint16_t cpu = 0;
+  /// Compute units; known only for HSA.
+  uint16_t units = 0;
+  std::array<char, 88> name_bytes{};
+
+  [[nodiscard]] std::string name() const;
+  void set_name(std::string_view name);
+  /// The UUID as people see it: "GPU-..." as in nvidia-smi, or "CPU-...".
+  [[nodiscard]] std::string id() const;
+};
+
+inline bool can_swap(const Device& device) { return (device.apis & kCuda) != 0; }
+
+/// Its cap is a mask of compute units, and it takes no turns.
+inline bool is_masked(const Device& device) { return (device.apis & kHsa) != 0; }
+
+/// In order of preference.
+inline constexpr std::array kApis{kCuda, kHsa, kOpenCl};
+
+std::string_view to_string(Api api);
+Api parse_api(std::string_view text);
+std::vector<std::string_view> api_names(uint32_t apis);
+
+/// The index of the device that an index, a UUID or a unique prefix of one names.
+size_t select_device(std::span<const Device> devices, std::string_view selector);
+
+/// Which of `devices` a value of CUDA_VISIBLE_DEVICES shows, in its order. As in CUDA, indices count
+/// CUDA devices only, the list ends at its first bad item, and a repeated device empties it.
+std::vector<size_t> cuda_visible(std::span<const Device> devices, const char* value);
+
+}  // namespace gpuslice

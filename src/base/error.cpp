@@ -1,0 +1,17 @@
+#include "base/error.h"
+
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <array>
+
+namespace gpuslice {
+
+void say(std::string_view text) noexcept {
+  const auto part = [](std::string_view s) { return iovec{const_cast<char*>(s.data()), s.size()}; };
+  const std::array parts{part("gpuslice: "), part(text), part("\n")};
+  const int saved = errno;
+  if (writev(STDERR_FILENO, parts.data(), parts.size()) < 0) errno = saved;
+}
+
+}  // namespace gpuslice

@@ -1,0 +1,136 @@
+#include "base/posix.h"
+
+#include <linux/futex.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <optional>
+
+#include "base/error.h"
+
+namespace gpuslice {
+namespace {
+
+struct flock byte_range(short type, off_t first, off_t end) {
+  return {.l_type = type, .l_whence = SEEK_SET, .l_start = first, .l_len = end - first, .l_pid = 0};
+}
+
+/// Some lock that overlaps [first, end); the kernel chooses which.
+std::optional<struct flock> find_lock(int fd, off_t first, off_t end) {
+  struct flock lock = byte_range(F_WRLCK, first, end);
+  if (first >= end || fcntl(fd, F_OFD_GETLK, &lock) != 0 || lock.l_type == F_UNLCK) return std::nullopt;
+  return lock;
+}
+
+}  // namespace
+
+File::~File() {
+  const int saved = errno;
+  if (fd_ >= 0) close(fd_);
+  errno = saved;
+}
+
+File File::try_open(const char* path, int flags) noexcept {
+  File file(::open(path, flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+  struct stat status {};
+  if (file && (fstat(file.fd_, &status) != 0 || !S_ISREG(status.st_mode))) {
+    errno = EINVAL;
+    return {};
+  }
+  return file;
+}
+
+File File::open(const std::string& path, int flags) {
+  File file = try_open(path.c_str(), flags);
+  if (!file) throw system_error("open", path);
+  return file;
+}
+
+File File::try_create(const std::string& path, mode_t mode) noexcept {
+  File file(::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+  if (file && fchmod(file.fd_, mode) != 0) return {};
+  return file;
+}
+
+void File::create(const std::string& path, std::span<const std::byte> contents, size_t size) {
+  const File file = try_create(path, 0644);
+  if (!file || !file.write(contents)) throw system_error("create", path);
+  // Allocated now: touching a hole in a mapping on a full file system raises SIGBUS.
+  errno = posix_fallocate(file.fd_, 0, static_cast<off_t>(size));
+  if (errno != 0) throw system_error("create", path);
+}
+
+uid_t File::owner() const {
+  struct stat status {};
+  if (fstat(fd_, &status) != 0) throw system_error("examine", "a state file");
+  return status.st_uid;
+}
+
+size_t File::read(std::span<std::byte> into, off_t offset) const noexcept {
+  return static_cast<size_t>(std::max<ssize_t>(0, pread(fd_, into.data(), into.size(), offset)));
+}
+
+bool File::write(std::span<const std::byte> bytes, off_t offset) const noexcept {
+  return pwrite(fd_, bytes.data(), bytes.size(), offset) == static_cast<ssize_t>(bytes.size());
+}
+
+bool File::lock_byte(off_t offset, short type) const noexcept {
+  struct flock lock = byte_range(type, offset, offset + 1);
+  return fcntl(fd_, F_OFD_SETLK, &lock) == 0;
+}
+
+bool File::any_locked(off_t first, off_t end) const noexcept { return find_lock(fd_, first, end).has_value(); }
+
+std::vector<off_t> File::locked_bytes(off_t first, off_t end) const {
+  std::vector<off_t> found;
+  std::vector<std::pair<off_t, off_t>> ranges{{first, end}};
+  while (!ranges.empty()) {
+    const auto [from, to] = ranges.back();
+    ranges.pop_back();
+    const auto lock = find_lock(fd_, from, to);
+    if (!lock) continue;
+    found.push_back(std::max(lock->l_start, from));
+    ranges.emplace_back(from, lock->l_start);
+    if (lock->l_len != 0) ranges.emplace_back(lock->l_start + lock->l_len, to);
+  }
+  std::sort(found.begin(), found.end());
+  return found;
+}
+
+Mapping::Mapping(const File& file, size_t size, int protection)
+    : address_(mmap(nullptr, size, protection, MAP_SHARED, file.fd(), 0)), size_(size) {
+  if (address_ == MAP_FAILED) throw system_error("map", "a state file");
+}
+
+Mapping::~Mapping() {
+  if (address_ != nullptr) munmap(address_, size_);
+}
+
+void Mapping::keep_from_children() const {
+  if (madvise(address_, size_, MADV_DONTFORK) != 0) throw system_error("protect", "a state file");
+}
+
+void make_directory(const std::string& path, mode_t mode) {
+  if (mkdir(path.c_str(), mode) == 0 ? chmod(path.c_str(), mode) != 0 : errno != EEXIST) {
+    throw system_error("create", path);
+  }
+}
+
+void futex_wait(const void* word, uint32_t expected, Duration timeout) noexcept {
+  // The default slack of 50 us is as long as the shortest waits. The thread may be the program's.
+  const int slack = prctl(PR_GET_TIMERSLACK);
+  prctl(PR_SET_TIMERSLACK, 1UL);
+  const timespec span{.tv_sec = timeout / 1s, .tv_nsec = (timeout % 1s).count()};
+  const bool gone = syscall(SYS_futex, word, FUTEX_WAIT, expected, &span, nullptr, 0) != 0 && errno == EFAULT;
+  if (gone) nanosleep(&span, nullptr);  // the word's file was truncated
+  prctl(PR_SET_TIMERSLACK, static_cast<unsigned long>(slack));
+}
+
+void futex_wake(const void* word) noexcept { syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0); }
+
+}  // namespace gpuslice

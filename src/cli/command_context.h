@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+
+#include "devices/inventory.h"
+#include "state/registry.h"
+
+namespace gpuslice::cli {
+
+/// Where a command runs: on the machine, or inside a slice.
+class CommandContext {
+ public:
+  CommandContext();
+
+  [[nodiscard]] const Registry& registry() const { return registry_; }
+  /// The slice that this command runs in.
+  [[nodiscard]] const std::optional<LiveSlice>& slice() const { return slice_; }
+
+  /// Inside a slice, these are its devices at its size. Reports drivers that failed.
+  [[nodiscard]] devices::Inventory inventory(bool fresh) const;
+
+ private:
+  std::optional<SliceDir> dir_;
+  Registry registry_;
+  std::optional<LiveSlice> slice_;
+};
+
+/// The slice of that name. Throws unless this user may change it.
+const LiveSlice& own_slice(const std::vector<LiveSlice>& slices, const std::string& name);
+
+/// A slice's devices, at the size that it sees.
+std::vector<Device> devices_within(const LiveSlice& slice);
+
+}  // namespace gpuslice::cli

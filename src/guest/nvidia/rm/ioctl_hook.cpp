@@ -1,0 +1,175 @@
+// Every allocation of NVIDIA device memory leaves the process as an ioctl, so it is counted there. We
+// observe requests or refuse them, and never send one of our own.
+#include <linux/ioctl.h>
+
+#include <algorithm>
+#include <cstdarg>
+
+#include "guest/nvidia/rm/fixed_room.h"
+#include "guest/nvidia/rm/objects.h"
+#include "guest/per_process.h"
+#include "guest/process/next.h"
+
+namespace gpuslice::guest::nvidia {
+namespace {
+
+constinit Next<int(int, unsigned long, ...)> next_ioctl("ioctl");
+
+/// The largest page that the module rounds an allocation up to.
+constexpr uint64_t kPage = 2 * kMiB;
+
+constinit thread_local Allocation allocating = Allocation::kOrdinary;
+
+struct Call {
+  int fd;
+  unsigned long request;
+  void* argument;
+
+  [[nodiscard]] int forward() const { return next_ioctl.get()(fd, request, argument); }
+  template <class T>
+  [[nodiscard]] T& as() const {
+    return *static_cast<T*>(argument);
+  }
+};
+
+RmObjects& objects() { return PerProcess<RmObjects>::get(); }
+
+size_t device_of(const Slice& slice, RmObjects::Name parent) {
+  if (const auto uuid = objects().uuid_of(parent)) {
+    if (const auto device = slice.find(*uuid)) return *device;
+    throw Error("the program asked for memory on GPU-{}, which is not in its slice", to_string(*uuid));
+  }
+  const std::vector<size_t> gpus = cuda_visible(slice.devices(), nullptr);
+  if (gpus.size() == 1) return gpus.front();
+  throw Error(
+      "cannot tell which of the slice's GPUs this NVIDIA driver is allocating on, so its limit cannot "
+      "be enforced");
+}
+
+/// Null to refuse.
+std::shared_ptr<Charge> reserve(RmObjects::Name parent, uint64_t size, FixedRoom& room) noexcept {
+  return guarded<std::shared_ptr<Charge>>(nullptr, [&]() -> std::shared_ptr<Charge> {
+    Slice* slice = gpuslice_slice_1();
+    if (slice == nullptr) return nullptr;
+    if (allocating == Allocation::kPrepaid) return std::make_shared<Charge>();
+    if (!slice->launches_paced && slice->needs_pacing()) {
+      throw Error(
+          "this program reaches the GPU other than through the slice's CUDA or OpenCL library (by Vulkan, "
+          "OpenGL or an RPATH to the driver), so its compute settings cannot be enforced");
+    }
+    const Bytes rounded{(Bytes{size} + Bytes{kPage - 1}).count / kPage * kPage};
+    const size_t device = device_of(*slice, parent);
+    auto charge = std::make_shared<Charge>(*slice, device, rounded);
+    if (!*charge) return nullptr;
+    if (allocating == Allocation::kOrdinary) room.wait_for(*slice, device, rounded);
+    return charge;
+  });
+}
+
+/// Forwards the call and, if it worked, has `note` bring our books up to date.
+template <class Note>
+int observe(const Call& call, const uint32_t& status, Note note) {
+  const int result = call.forward();
+  if (result == 0 && status == rm::kOk) {
+    guarded(false, [&] {
+      note();
+      return true;
+    });
+  }
+  return result;
+}
+
+/// The request's handle and size are read again afterwards: the module fills them in.
+template <class Request>
+int allocate_memory(const Call& call, Request& request, const uint64_t& size) {
+  FixedRoom room;
+  const std::shared_ptr<Charge> charge = reserve({request.client, request.parent}, size, room);
+  if (!charge) {
+    request.status = rm::kNoMemory;  // the driver then reports it as it would a full card
+    return 0;
+  }
+  return observe(call, request.status, [&] {
+    charge->shrink_to({size});
+    objects().add({request.client, request.object}, request.parent, std::nullopt, charge);
+  });
+}
+
+template <class Request>
+int on_alloc(const Call& call) {
+  auto& request = call.as<Request>();
+  if (request.object_class == rm::kClassDeviceMemory && request.parameters != nullptr) {
+    const auto& memory = *static_cast<const rm::MemoryParameters*>(request.parameters);
+    if ((memory.flags & rm::kVirtual) == 0) return allocate_memory(call, request, memory.size);
+  }
+  return observe(call, request.status, [&] {
+    std::optional<uint32_t> gpu;
+    if (request.object_class == rm::kClassDevice && request.parameters != nullptr) {
+      gpu = static_cast<const rm::DeviceParameters*>(request.parameters)->instance;
+    }
+    if (request.client != 0) objects().add({request.client, request.object}, request.parent, gpu, nullptr);
+  });
+}
+
+int on_heap(const Call& call) {
+  auto& request = call.as<rm::Heap>();
+  if (request.function == rm::Heap::kAllocate && (request.flags & rm::kVirtual) == 0 && !request.in_host_memory()) {
+    return allocate_memory(call, request, request.size);
+  }
+  if (request.function != rm::Heap::kRelease) return call.forward();
+  return observe(call, request.status, [&] { objects().remove({request.client, request.object}); });
+}
+
+int on_free(const Call& call) {
+  const auto& request = call.as<rm::Free>();
+  return observe(call, request.status, [&] { objects().remove({request.client, request.object}); });
+}
+
+int on_duplicate(const Call& call) {
+  const auto& request = call.as<rm::Duplicate>();
+  return observe(call, request.status, [&] {
+    objects().duplicate({request.client, request.object}, request.parent,
+                        {request.source_client, request.source_object});
+  });
+}
+
+int on_control(const Call& call) {
+  const auto& request = call.as<rm::Control>();
+  if (request.command != rm::kGetUuid || request.parameters_size != sizeof(rm::UuidParameters)) return call.forward();
+  return observe(call, request.status, [&] {
+    const auto& answer = *static_cast<const rm::UuidParameters*>(request.parameters);
+    if ((answer.flags & rm::UuidParameters::kBinary) != 0 && answer.length == sizeof(Uuid)) {
+      objects().identify({request.client, request.object}, Uuid::from_bytes(answer.data.data()));
+    }
+  });
+}
+
+/// Frame buffers share the type letter, but none of their requests has one of these sizes.
+int dispatch(const Call& call) {
+  const size_t size = _IOC_SIZE(call.request);
+  switch (_IOC_NR(call.request)) {
+    case rm::kAlloc:
+      if (size == sizeof(rm::LongAlloc)) return on_alloc<rm::LongAlloc>(call);
+      return size == sizeof(rm::ShortAlloc) ? on_alloc<rm::ShortAlloc>(call) : call.forward();
+    case rm::kHeap: return size >= sizeof(rm::Heap) ? on_heap(call) : call.forward();
+    case rm::kFree: return size == sizeof(rm::Free) ? on_free(call) : call.forward();
+    case rm::kDuplicate: return size == sizeof(rm::Duplicate) ? on_duplicate(call) : call.forward();
+    case rm::kControl: return size == sizeof(rm::Control) ? on_control(call) : call.forward();
+    default: return call.forward();
+  }
+}
+
+}  // namespace
+
+GPUSLICE_EXPORT int hook_ioctl(int fd, unsigned long request, ...) __asm__("ioctl");
+
+int hook_ioctl(int fd, unsigned long request, ...) {
+  va_list rest;
+  va_start(rest, request);
+  const Call call{fd, request, va_arg(rest, void*)};
+  va_end(rest);
+  return _IOC_TYPE(request) == rm::kIoctlType && call.argument != nullptr ? dispatch(call) : call.forward();
+}
+
+}  // namespace gpuslice::guest::nvidia
+
+gpuslice::guest::Allocation* gpuslice_allocation_1() noexcept { return &gpuslice::guest::nvidia::allocating; }

@@ -1,0 +1,57 @@
+// A program that is in no slice, and has HAMi's variables, is started again in one before it runs.
+#include <dlfcn.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstdlib>
+#include <vector>
+
+#include "base/text.h"
+#include "guest/boundary.h"
+#include "guest/process/slice_paths.h"
+
+namespace gpuslice::guest {
+namespace {
+
+std::string resolved(const std::string& path) {
+  std::array<char, PATH_MAX> room{};
+  return realpath(path.c_str(), room.data()) != nullptr ? room.data() : path;
+}
+
+bool asks_for_limits() {
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (text.starts_with("CUDA_DEVICE_MEMORY_LIMIT=") || text.starts_with("CUDA_DEVICE_MEMORY_LIMIT_") ||
+        text.starts_with("CUDA_DEVICE_SM_LIMIT="))
+      return true;
+  }
+  return false;
+}
+
+bool hand_over(std::span<char*> words) {
+  // Loaded later than at the start, it is too late: the program has already run.
+  if (dlsym(dlopen(nullptr, RTLD_LAZY), "gpuslice_slice_dir") == nullptr)
+    throw Error("{} must be preloaded to enforce HAMi's variables", kPreloadName);
+  Dl_info self{};
+  dladdr(reinterpret_cast<void*>(&asks_for_limits), &self);
+  std::string command = resolved(fmt::format("{}/../../bin/gpuslice", dir_name(resolved(self.dli_fname))));
+  std::string program = resolved("/proc/self/exe");
+  if (program == command) return true;
+  std::string verb = "adopt";
+  std::vector<char*> arguments{command.data(), verb.data(), program.data()};
+  arguments.insert(arguments.end(), words.begin(), words.end());
+  arguments.push_back(nullptr);
+  execv(command.c_str(), arguments.data());
+  throw system_error("enforce HAMi's variables without", command);
+}
+
+[[gnu::constructor]] void on_load(int count, char** words) {
+  constexpr int kFailed = 125;
+  if (slice_paths() != nullptr || getauxval(AT_SECURE) != 0 || !asks_for_limits()) return;
+  if (!guarded(false, [&] { return hand_over({words, static_cast<size_t>(count)}); })) _exit(kFailed);
+}
+
+}  // namespace
+}  // namespace gpuslice::guest

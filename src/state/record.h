@@ -1,0 +1,89 @@
+// A slice's `record` file: its devices and settings. Guests only read it.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "base/device.h"
+#include "base/posix.h"
+#include "base/units.h"
+
+namespace gpuslice {
+
+constexpr size_t kMaxDevices = 16;
+
+/// Opens every versioned state file. docs/architecture.md gives the layouts.
+struct FormatTag {
+  std::array<char, 12> magic{};
+  uint32_t version = 0;
+
+  bool operator==(const FormatTag&) const = default;
+  /// Throws unless this tag, read from `path`, is `expected`.
+  void require(const FormatTag& expected, const std::string& path) const;
+};
+
+/// A value that `gpuslice set` may change in a mapping while others read it.
+template <class T>
+class Setting {
+ public:
+  constexpr Setting() = default;
+  constexpr explicit Setting(T value) : value_(value) {}
+  [[nodiscard]] T get() const {
+    T value;
+    __atomic_load(&value_, &value, __ATOMIC_RELAXED);
+    return value;
+  }
+  void set(T value) { __atomic_store(&value_, &value, __ATOMIC_RELAXED); }
+
+ private:
+  T value_{};
+};
+
+struct SliceDevice {
+  Device device;
+  /// Zero means no limit and no reservation.
+  Setting<Bytes> limit;
+};
+
+enum class SliceKind : uint8_t {
+  kCommand,
+  kPod,       ///< its files are the node's to remove, even while it has no process
+  kAdvert,    ///< only a reservation: what the node offers to Kubernetes, which pods' slices are part of
+  kStanding,  ///< made by `gpuslice cdi`: it lasts, with its name and reservation, until it is removed
+};
+
+struct Record {
+  static constexpr FormatTag kTag{{"gpuslice-rc"}, 1};
+
+  FormatTag tag = kTag;
+  uint64_t id = 0;
+  Time started;
+  uint32_t device_count = 0;
+  Setting<Fraction> cap;
+  Setting<uint32_t> weight{kDefaultWeight};
+  Setting<Priority> priority{Priority::kNormal};
+  uint8_t swappable = 0;
+  Setting<uint8_t> suspended;
+  SliceKind kind = SliceKind::kCommand;
+  /// Where its mask starts on each HSA device; see sched/masks.h.
+  std::array<Setting<uint8_t>, kMaxDevices> first_pairs{};
+  std::array<char, kMaxNameLength + 1> name_bytes{};
+  std::array<SliceDevice, kMaxDevices> device_array{};
+  /// A container can have unequal parts of its devices.
+  std::array<Setting<Fraction>, kMaxDevices> device_caps{};
+
+  [[nodiscard]] std::string name() const { return name_bytes.data(); }
+  [[nodiscard]] std::span<const SliceDevice> devices() const { return {device_array.data(), device_count}; }
+  [[nodiscard]] Fraction cap_on(size_t device) const { return std::min(cap.get(), device_caps[device].get()); }
+  [[nodiscard]] std::optional<size_t> find(const Uuid& uuid) const;
+
+  /// A checked copy: the file may be another user's.
+  static Record read(const File& file, const std::string& path);
+};
+
+static_assert(sizeof(Record) == 128 + kMaxDevices * 132);
+
+}  // namespace gpuslice

@@ -1,0 +1,71 @@
+// The state directory: every user's slices, with no daemon to keep them.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/posix.h"
+#include "state/record.h"
+#include "state/slice_dir.h"
+
+namespace gpuslice {
+
+struct LiveSlice {
+  SliceDir dir;
+  Record record;
+  uid_t owner = 0;
+  /// Those of slices inside it too.
+  std::vector<pid_t> processes;
+  /// The slices that enclose it, innermost first.
+  std::vector<Record> enclosing;
+
+  /// The tightest limit on one of its devices, its own or an enclosing slice's.
+  [[nodiscard]] std::optional<Bytes> limit(const Uuid& device) const;
+  [[nodiscard]] Fraction cap(const Uuid& device) const;
+  /// The loosest of those.
+  [[nodiscard]] Fraction cap() const;
+  /// Weight and priority are the outermost slice's.
+  [[nodiscard]] const Record& outermost() const { return enclosing.empty() ? record : enclosing.back(); }
+  [[nodiscard]] bool swappable() const { return outermost().swappable != 0; }
+  [[nodiscard]] bool suspended() const;
+  /// A mapping of the Record that guests read in place, so each change is one store.
+  [[nodiscard]] Mapping edit_record() const;
+};
+
+/// The processes of a slice and of those inside it.
+std::vector<pid_t> all_members(const SliceDir& dir);
+
+/// The records of those that are inside no other.
+std::vector<Record> outermost_records(const std::vector<LiveSlice>& slices);
+
+/// The directory of the guests that were installed with this program.
+std::string installed_guests();
+
+class Registry {
+ public:
+  /// Creates the directory, open to every user, if it is missing.
+  explicit Registry(std::string path);
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+
+  /// The slices that have a process or are standing, oldest first. One whose record cannot be read is reported and left
+  /// out.
+  [[nodiscard]] std::vector<LiveSlice> list() const;
+
+  /// Held while deciding on a name or a reservation and writing it down.
+  [[nodiscard]] File lock() const;
+
+  // These need the lock.
+  /// Removes what this user's ended slices left behind.
+  void sweep() const;
+  /// The new slice lasts while the returned file, or any process that joins the slice, does.
+  [[nodiscard]] static File create(const SliceDir& dir, const Record& record);
+
+ private:
+  std::string path_;
+};
+
+}  // namespace gpuslice

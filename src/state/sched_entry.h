@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/clock.h"
+#include "base/units.h"
+
+namespace gpuslice {
+
+/// What one process tells the others on a device about itself.
+struct SchedEntry {
+  static constexpr size_t kMost = 512;
+
+  enum Flag : uint8_t {
+    kBusy = 1,       ///< has unfinished work on the device
+    kActive = 2,     ///< busy, or in one of its usual short pauses
+    kWaiting = 4,    ///< has work that only another slice holds back
+    kSaturated = 8,  ///< nearly always busy or waiting
+    kUnsure = 16,    ///< `duty_cycle` is out of date
+    kTurn = 32,      ///< has the turn, since `turn_since`
+    kPauses = 64,    ///< often pauses briefly between pieces of work
+  };
+
+  /// The outermost slice's ID.
+  uint64_t slice = 0;
+  Time heartbeat = kLongAgo;
+  Time last_active = kLongAgo;
+  Time active_since = kLongAgo;
+  Time turn_since = kLongAgo;
+  double virtual_time = 0;
+  uint32_t weight = kDefaultWeight;
+  Priority priority = Priority::kNormal;
+  uint8_t flags = 0;
+  /// Percent of the time that it keeps the device busy when it has the device to itself.
+  uint16_t duty_cycle = 100;
+
+  [[nodiscard]] bool is(uint8_t any_of) const { return (flags & any_of) != 0; }
+  void set(Flag flag, bool on) { flags = static_cast<uint8_t>(on ? flags | flag : flags & ~flag); }
+};
+
+static_assert(sizeof(SchedEntry) == 56);
+
+}  // namespace gpuslice

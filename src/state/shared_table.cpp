@@ -1,0 +1,148 @@
+#include "state/shared_table.h"
+
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <thread>
+
+#include "base/error.h"
+
+namespace gpuslice {
+namespace {
+
+template <class Row>
+uint64_t checksum(const Row& row) {
+  uint64_t sum = 0x9e3779b97f4a7c15;
+  for (const uint64_t word : std::bit_cast<std::array<uint64_t, sizeof(Row) / 8>>(row)) {
+    sum = std::rotl((sum ^ word) * 0xff51afd7ed558ccd, 31);
+  }
+  return sum;
+}
+
+// These keep the policies' arithmetic in range, whoever wrote the row.
+bool in_range(Time time) { return time >= kLongAgo && time < Time(Duration::max() / 2); }
+
+template <class Row>
+bool plausible_standing(const Row& row) {
+  return in_range(row.heartbeat) && in_range(row.last_active) && std::abs(row.virtual_time) < 1e18 && row.weight >= 1 &&
+         row.weight <= kMaxWeight && row.priority <= Priority::kHigh;
+}
+
+bool plausible(const SchedEntry& entry) {
+  return plausible_standing(entry) && in_range(entry.active_since) && in_range(entry.turn_since) &&
+         entry.duty_cycle <= 100;
+}
+
+bool plausible(const ResidencyEntry& entry) {
+  const auto small = [](const ResidencyEntry::Part& part) {
+    return part.resident + part.away + part.taking < Bytes{1ULL << 50};
+  };
+  return plausible_standing(entry) && in_range(entry.since) && entry.obstacle <= Obstacle::kStopped &&
+         entry.part_count <= kMaxDevices && entry.name.back() == '\0' &&
+         std::all_of(entry.part_array.begin(), entry.part_array.end(), small);
+}
+
+}  // namespace
+
+std::string turns_path(const std::string& state_dir, const Uuid& device) {
+  return fmt::format("{}/turns-v1.{}", state_dir, to_string(device));
+}
+
+std::string swap_path(const std::string& state_dir) { return state_dir + "/swap-v1"; }
+
+File open_table_file(const std::string& path) {
+  // Not O_CREAT: fs.protected_regular refuses that on another user's file in a sticky directory.
+  for (int attempt = 0; attempt < 10; ++attempt) {
+    if (File file = File::try_create(path, 0666)) return file;
+    if (errno != EEXIST) throw system_error("create", path);
+    if (File file = File::try_open(path.c_str(), O_RDWR)) return file;
+    std::this_thread::sleep_for(1ms);  // its maker may not have set its mode yet
+  }
+  return File::open(path, O_RDWR);
+}
+
+template <class Row>
+SharedTable<Row>::SharedTable(std::string path, Role role) : path_(std::move(path)), role_(role) {
+  take_row();
+}
+
+template <class Row>
+void SharedTable<Row>::take_row() {
+  File file = open_table_file(path_);
+  for (size_t number = 0; number < Row::kMost; ++number) {
+    if (role_ == Role::kMember && !file.lock_byte(static_cast<off_t>(number), F_WRLCK)) continue;
+    wake_futex_ = Mapping(file, sizeof image_.wake_futex, PROT_READ);
+    wake_futex_.keep_from_children();
+    file_ = std::move(file);
+    own_ = role_ == Role::kMember ? number : Row::kMost;
+    return;
+  }
+  throw Error("{} processes already take turns through {}, which is the most that can", Row::kMost, path_);
+}
+
+template <class Row>
+void SharedTable<Row>::follow_file() noexcept {
+  struct stat status {};
+  if (fstat(file_.fd(), &status) != 0 || status.st_nlink != 0) return;
+  try {
+    take_row();
+  } catch (const std::exception&) {
+    return;  // the old file still serves those who have it open
+  }
+}
+
+template <class Row>
+bool SharedTable<Row>::load(size_t& count) noexcept {
+  image_.wake_futex = 0;
+  const size_t size = std::max(file_.read(writable_bytes_of(image_)), offsetof(Image, entries));
+  const size_t entries = (size - offsetof(Image, entries)) / sizeof(Entry);
+  damaged_ = written_ != 0 && (own_ >= entries || image_.entries[own_].checksum != written_);
+  bool clean = true;
+  count = 0;
+  for (size_t number = 0; number < entries; ++number) {
+    const Entry& entry = image_.entries[number];
+    if (number == own_ || entry.row.slice == 0) continue;
+    if (entry.checksum == checksum(entry.row) && plausible(entry.row)) {
+      numbers_[count] = static_cast<uint16_t>(number);
+      others_[count++] = entry.row;
+    } else {
+      clean = false;
+    }
+  }
+  return clean;
+}
+
+template <class Row>
+std::span<const Row> SharedTable<Row>::read() noexcept {
+  size_t count = 0;
+  if (!load(count)) load(count);  // a row may have been caught half written
+  return {others_.data(), count};
+}
+
+template <class Row>
+bool SharedTable<Row>::alive(size_t index) const noexcept {
+  return file_.any_locked(numbers_[index], numbers_[index] + 1);
+}
+
+template <class Row>
+void SharedTable<Row>::write(const Row& row, bool and_wake) noexcept {
+  // A write that fails leaves a row that goes stale, and the others ignore it.
+  const Entry entry{row, checksum(row)};
+  written_ = entry.checksum;
+  const auto offset = static_cast<off_t>(offsetof(Image, entries) + own_ * sizeof(Entry));
+  if (file_.write(bytes_of(entry), offset) && and_wake) wake_waiters();
+}
+
+template <class Row>
+void SharedTable<Row>::wake_waiters() const noexcept {
+  const auto fresh = static_cast<uint32_t>(Clock::now().time_since_epoch().count());
+  if (file_.write(bytes_of(fresh))) futex_wake(wake_futex_.template as<void>());
+}
+
+template class SharedTable<SchedEntry>;
+template class SharedTable<ResidencyEntry>;
+
+}  // namespace gpuslice

@@ -1,0 +1,84 @@
+// Files in which processes of every slice and user show each other a row each: a device's `turns`
+// file holds SchedEntry rows, and the machine's `swap` file holds ResidencyEntry rows.
+#pragma once
+
+#include <array>
+#include <span>
+#include <string>
+
+#include "base/device.h"
+#include "base/posix.h"
+#include "state/residency_entry.h"
+#include "state/sched_entry.h"
+
+namespace gpuslice {
+
+std::string turns_path(const std::string& state_dir, const Uuid& device);
+std::string swap_path(const std::string& state_dir);
+
+/// Makes the file, open to everyone, if it is missing.
+File open_table_file(const std::string& path);
+
+/// A member takes a free row. An observer only reads.
+enum class Role { kMember, kObserver };
+
+/// Where to futex_wait for a wake-up.
+struct WakeFutex {
+  const void* word;
+  uint32_t value;
+};
+
+/// Anyone can write to the file, so it is copied and checked, never used in place: a mapping would
+/// raise SIGBUS once someone truncated it. Each process rewrites its row many times a second, which
+/// mends any damage.
+template <class Row>
+class SharedTable {
+ public:
+  explicit SharedTable(std::string path, Role role = Role::kMember);
+
+  /// Everyone else's rows, valid until the next call.
+  std::span<const Row> read() noexcept;
+  /// Whether the process that wrote one of those rows still lives.
+  [[nodiscard]] bool alive(size_t index) const noexcept;
+  /// Whether the last `read` found our own row changed.
+  [[nodiscard]] bool damaged() const { return damaged_; }
+  void write(const Row& row, bool and_wake) noexcept;
+  /// Wakes those who wait.
+  void wake_waiters() const noexcept;
+  /// Moves to a new file if this one has been removed.
+  void follow_file() noexcept;
+  /// For a forked child, which must not keep its parent's row.
+  void close() noexcept { file_ = {}; }
+
+  /// For a wake-up after the last `read`.
+  [[nodiscard]] WakeFutex wake_futex() const { return {wake_futex_.template as<void>(), image_.wake_futex}; }
+
+ private:
+  struct Entry {
+    Row row;
+    uint64_t checksum = 0;
+  };
+  struct Image {
+    uint32_t wake_futex = 0;
+    alignas(64) std::array<Entry, Row::kMost> entries;
+  };
+
+  void take_row();
+  bool load(size_t& count) noexcept;
+
+  std::string path_;
+  Role role_;
+  File file_;
+  Mapping wake_futex_;
+  size_t own_ = 0;
+  uint64_t written_ = 0;
+  bool damaged_ = false;
+  Image image_;
+  std::array<Row, Row::kMost> others_;
+  std::array<uint16_t, Row::kMost> numbers_{};
+};
+
+extern template class SharedTable<SchedEntry>;
+extern template class SharedTable<ResidencyEntry>;
+
+}  // namespace gpuslice

@@ -1,0 +1,60 @@
+#include "state/slice_dir.h"
+
+#include <unistd.h>
+
+#include <charconv>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace gpuslice {
+namespace {
+
+constexpr std::string_view kPrefix = "slice.";
+constexpr size_t kIdDigits = 16;
+constexpr int kPidBits = 24;  // Linux's PIDs stay below 2^22
+
+}  // namespace
+
+SliceDir::SliceDir(const std::string& within, uint64_t id)
+    : path_(fmt::format("{}/{}{:016x}", within, kPrefix, id)), id_(id) {
+  const auto outer = at(within);
+  membership_file_ = outer ? outer->membership_file_ : record();
+}
+
+std::optional<SliceDir> SliceDir::at(std::string_view path) {
+  const std::string_view name = base_name(path);
+  if (name.size() == path.size() || name.size() != kPrefix.size() + kIdDigits) return std::nullopt;
+  uint64_t id = 0;
+  std::from_chars(name.begin() + kPrefix.size(), name.end(), id, 16);
+  SliceDir dir(std::string(dir_name(path)), id);
+  if (dir.path_ != path) return std::nullopt;
+  return dir;
+}
+
+std::vector<SliceDir> SliceDir::lineage() const {
+  std::vector<SliceDir> dirs{*this};
+  while (const auto outer = at(dir_name(dirs.back().path_))) dirs.push_back(*outer);
+  return dirs;
+}
+
+std::string SliceDir::state_dir() const { return std::string(dir_name(dir_name(membership_file_))); }
+
+off_t SliceDir::first_byte() const { return static_cast<off_t>((id_ & UINT32_MAX) << kPidBits); }
+
+File SliceDir::join() const noexcept {
+  File file = File::try_open(membership_file_.c_str(), O_RDONLY);
+  if (file && !file.lock_byte(first_byte() + getpid(), F_RDLCK)) return {};
+  return file;
+}
+
+std::vector<pid_t> SliceDir::members() const {
+  std::vector<pid_t> pids;
+  const File file = File::try_open(membership_file_.c_str(), O_RDONLY);
+  for (const off_t byte : file.locked_bytes(first_byte(), first_byte() + (off_t{1} << kPidBits))) {
+    pids.push_back(static_cast<pid_t>(byte - first_byte()));
+  }
+  return pids;
+}
+
+}  // namespace gpuslice

@@ -1,0 +1,56 @@
+// Where a slice's files lie, and how its processes show that it is alive.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/posix.h"
+
+namespace gpuslice {
+
+// Names in a slice's lib directory. A guest knows its slice by the path that it was loaded from.
+constexpr std::string_view kPreloadName = "libgpuslice.so";
+constexpr std::string_view kLayerName = "libgpuslice-opencl.so";
+constexpr std::string_view kToolName = "libgpuslice-hsa.so";
+constexpr std::string_view kCudaName = "libcuda.so.1";
+constexpr std::string_view kNvmlName = "libnvidia-ml.so.1";
+constexpr std::string_view kLoaderName = "libOpenCL.so.1";
+
+/// A directory named slice.<id>, in the state directory or in the slice that it narrows.
+class SliceDir {
+ public:
+  static constexpr size_t kMaxDepth = 8;
+
+  SliceDir(const std::string& within, uint64_t id);
+  /// Nothing if the path is not named like a slice's directory.
+  static std::optional<SliceDir> at(std::string_view path);
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] std::string record() const { return path_ + "/record"; }
+  [[nodiscard]] std::string ledger() const { return path_ + "/ledger"; }
+  [[nodiscard]] std::string trace() const { return path_ + "/trace"; }
+  [[nodiscard]] std::string lib() const { return path_ + "/lib"; }
+  /// This slice, then each that encloses it.
+  [[nodiscard]] std::vector<SliceDir> lineage() const;
+  [[nodiscard]] std::string state_dir() const;
+
+  /// A process is a member while it holds a lock on its own byte of the outermost slice's record.
+  [[nodiscard]] const std::string& membership_file() const { return membership_file_; }
+  /// Takes this process's lock; empty on failure. Safe between vfork and exec.
+  [[nodiscard]] File join() const noexcept;
+  /// The processes of this slice, without those of slices inside it.
+  [[nodiscard]] std::vector<pid_t> members() const;
+
+ private:
+  [[nodiscard]] off_t first_byte() const;
+
+  std::string path_;
+  std::string membership_file_;
+  uint64_t id_;
+};
+
+}  // namespace gpuslice
