@@ -28,7 +28,9 @@ add_library(gpuslice_measure STATIC
   measure/runner.cpp measure/statistics.cpp measure/topology.cpp)
 target_link_libraries(gpuslice_measure PUBLIC gpuslice_devices)
 
-add_library(gpuslice_admission STATIC admission/reservations.cpp)
+add_library(gpuslice_admission STATIC
+  admission/change.cpp admission/command.cpp admission/placement.cpp admission/pod.cpp admission/records.cpp
+  admission/reservations.cpp admission/settings.cpp admission/waiting_line.cpp)
 target_link_libraries(gpuslice_admission PUBLIC gpuslice_core)
 
 add_library(gpuslice_container STATIC container/edits.cpp)
@@ -51,12 +53,12 @@ if(NOT GPUSLICE_SANITIZE)
 endif()
 
 add_executable(gpuslice
-  cli/admission.cpp cli/bench/baseline.cpp cli/bench/bench.cpp cli/bench/page.cpp cli/bench/records.cpp
+  cli/bench/baseline.cpp cli/bench/bench.cpp cli/bench/page.cpp cli/bench/records.cpp
   cli/bench/request.cpp cli/bench/tables.cpp cli/cdi.cpp cli/check/check.cpp cli/check/enforcement.cpp
   cli/check/identity.cpp cli/check/probe.cpp cli/devices.cpp cli/guests.cpp cli/hami.cpp cli/launch.cpp cli/main.cpp
-  cli/placement.cpp cli/ps.cpp cli/report.cpp cli/run.cpp cli/set.cpp cli/settings.cpp cli/command_context.cpp cli/suspend.cpp
+  cli/ps.cpp cli/report.cpp cli/run.cpp cli/set.cpp cli/command_context.cpp cli/suspend.cpp
   cli/top/screen.cpp cli/top/snapshot.cpp cli/top/terminal.cpp cli/top/top.cpp cli/topology.cpp
-  cli/trace/collector.cpp cli/trace/summary.cpp cli/waiting_line.cpp)
+  cli/trace/collector.cpp cli/trace/summary.cpp)
 target_link_libraries(gpuslice PRIVATE gpuslice_admission gpuslice_container gpuslice_measure
                       CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(gpuslice PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin" SKIP_BUILD_RPATH ON)

@@ -1,7 +1,8 @@
 // gpuslice cdi
 #include <filesystem>
 
-#include "cli/admission.h"
+#include "cli/command_context.h"
+#include "cli/commands.h"
 #include "cli/report.h"
 #include "container/edits.h"
 
@@ -39,11 +40,11 @@ void cdi(const CdiOptions& options) {
   if (std::isalnum(name.front()) == 0 || std::isalnum(name.back()) == 0)
     throw flag_error("--name", name, "CDI needs a letter or a digit at each end");
 
-  RunOptions request = options.slice;
-  request.command = {"container"};
-  const Admitted slice = admit(context, request, SliceKind::kStanding);
+  const devices::Inventory inventory = context.inventory(false);
+  const admission::Admitted slice =
+      admit(context.surroundings(inventory), options.slice, "container", SliceKind::kStanding);
   try {
-    const container::Libraries libraries(fs::absolute(options.data_dir), slice.inventory);
+    const container::Libraries libraries(fs::absolute(options.data_dir), inventory);
     libraries.link(slice.dir);
     std::vector<Uuid> devices;
     for (const SliceDevice& entry : slice.record.devices()) devices.push_back(entry.device.uuid);

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "admission/admission.h"
 #include "devices/inventory.h"
 #include "state/registry.h"
 
@@ -18,6 +19,9 @@ class CommandContext {
 
   /// Inside a slice, these are its devices at its size. Reports drivers that failed.
   [[nodiscard]] devices::Inventory inventory(bool fresh) const;
+  [[nodiscard]] admission::Surroundings surroundings(const devices::Inventory& inventory) const {
+    return {registry_, slice_, inventory.devices, !inventory.problems.empty(), !inventory.nvml_library.empty()};
+  }
 
  private:
   std::optional<SliceDir> dir_;

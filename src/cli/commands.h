@@ -1,14 +1,11 @@
 // The subcommands. Flags arrive as text, and each command parses its own.
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "base/error.h"
-#include "base/text.h"
-#include "base/units.h"
+#include "admission/flags.h"
 
 namespace gpuslice::cli {
 
@@ -19,25 +16,7 @@ constexpr int kFailed = 125;
 constexpr int kCannotExecute = 126;
 constexpr int kNotFound = 127;
 
-using Flag = std::optional<std::string>;
-
-/// What `run` and `set` have in common.
-struct SettingFlags {
-  Flag memory;
-  Flag compute;
-  Flag weight;
-  Flag priority;
-  /// In place of `memory`: a limit for each device index, and where they came from.
-  std::map<size_t, Bytes> limits;
-  std::string limits_source;
-};
-
-struct RunOptions {
-  std::vector<std::string> devices;
-  SettingFlags settings;
-  Flag name;
-  bool wait = false;
-  bool swap = false;
+struct RunOptions : admission::SliceFlags {
   Flag trace;
   std::vector<std::string> command;
   /// The file to run, where that is not the command's first word.
@@ -45,7 +24,7 @@ struct RunOptions {
 };
 
 struct CdiOptions {
-  RunOptions slice;
+  admission::SliceFlags slice;
   std::string spec_dir = "/var/run/cdi";
   std::string data_dir = "/var/lib/gpuslice";
   Flag remove;
@@ -53,7 +32,7 @@ struct CdiOptions {
 
 struct SetOptions {
   std::string name;
-  SettingFlags settings;
+  admission::SettingFlags settings;
 };
 
 struct DevicesOptions {
@@ -117,22 +96,5 @@ int bench(const BenchOptions& options);
 int check(const SurveyOptions& options);
 /// The part of `check` that runs inside a slice.
 void probe(const std::string& api);
-
-/// An error about a flag's value, in the form "--flag value: cause".
-inline Error flag_error(std::string_view flag, std::string_view value, std::string_view cause) {
-  constexpr size_t kShown = 80;
-  return Error("{} {}{}: {}", flag, value.empty() ? "''" : printable(value.substr(0, kShown)),
-               value.size() > kShown ? "..." : "", cause);
-}
-
-template <class Parser>
-auto parse_flag(std::string_view flag, const Flag& value, Parser parser) -> std::optional<decltype(parser(*value))> {
-  if (!value) return std::nullopt;
-  try {
-    return parser(*value);
-  } catch (const Error& error) {
-    throw flag_error(flag, *value, error.what());
-  }
-}
 
 }  // namespace gpuslice::cli

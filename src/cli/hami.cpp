@@ -38,7 +38,7 @@ int adopt(const std::string& program, const std::vector<std::string>& words) {
   if (indices.empty())
     throw Error("HAMi's CUDA_DEVICE_ variables are set, and there is no device to limit; unset them");
 
-  RunOptions options{.command = words, .program = program};
+  RunOptions options{{}, std::nullopt, words, program};
   const std::string& stem = options.settings.limits_source = "CUDA_DEVICE_MEMORY_LIMIT";
   const auto on_all = variable(stem, parse_limit);
   for (const size_t index : indices) {

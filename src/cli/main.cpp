@@ -19,7 +19,7 @@ CLI::Option* add_flag_with_value(CLI::App& command, const std::string& name, Fla
       ->type_name(type);
 }
 
-void add_settings(CLI::App& command, SettingFlags& flags) {
+void add_settings(CLI::App& command, admission::SettingFlags& flags) {
   add_flag_with_value(command, "--memory", flags.memory, "SIZE|N%",
                       "Limit and reservation on each device, as in 8G or 25%");
   add_flag_with_value(command, "--compute", flags.compute, "N%",
@@ -28,7 +28,7 @@ void add_settings(CLI::App& command, SettingFlags& flags) {
   add_flag_with_value(command, "--priority", flags.priority, "high|normal|low", "A higher slice's work goes first");
 }
 
-void add_slice_flags(CLI::App& command, RunOptions& options) {
+void add_slice_flags(CLI::App& command, admission::SliceFlags& options) {
   command.add_option("--device", options.devices, "An index, a UUID or the start of one; may be repeated")
       ->type_name("SEL")
       ->allow_extra_args(false);

@@ -1,5 +1,6 @@
 // gpuslice run
-#include "cli/admission.h"
+#include "cli/command_context.h"
+#include "cli/commands.h"
 #include "cli/guests.h"
 #include "cli/launch.h"
 #include "cli/trace/collector.h"
@@ -14,11 +15,13 @@ int run(const RunOptions& options) {
   File trace = options.trace ? open_trace(*options.trace) : File();
 
   const CommandContext context;
-  Admitted slice = admit(context, options, SliceKind::kCommand);
+  const devices::Inventory inventory = context.inventory(false);
+  admission::Admitted slice =
+      admit(context.surroundings(inventory), options, options.command.front(), SliceKind::kCommand);
   if (context.slice()) {
     copy_guest_links(slice.dir, context.slice()->dir);
   } else {
-    link_guests(slice.dir, slice.inventory);
+    link_guests(slice.dir, inventory);
   }
   for (const SliceDevice& entry : slice.record.devices())
     open_table_file(turns_path(context.registry().path(), entry.device.uuid));

@@ -1,6 +1,7 @@
 // gpuslice suspend, and gpuslice resume
 #include <thread>
 
+#include "admission/admission.h"
 #include "cli/command_context.h"
 #include "cli/commands.h"
 #include "cli/report.h"
@@ -16,7 +17,7 @@ LiveSlice mark(const CommandContext& context, const std::string& name, bool susp
   const std::vector<LiveSlice> slices = context.registry().list();
   const LiveSlice& slice = own_slice(slices, name);
   if (!slice.swappable()) throw flag_error("slice", name, "was started without --swap, so its memory cannot move");
-  slice.edit_record().as<Record>()->suspended.set(suspended ? 1 : 0);
+  admission::set_suspended(slice, suspended);
   std::make_unique<SharedTable<ResidencyEntry>>(swap_path(context.registry().path()), Role::kObserver)->wake_waiters();
   return slice;
 }

@@ -1,6 +1,5 @@
 #include "node/pod_slices.h"
 
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,8 +7,8 @@
 #include <fstream>
 #include <functional>
 
+#include "admission/admission.h"
 #include "base/text.h"
-#include "sched/masks.h"
 
 namespace gpuslice::node {
 namespace {
@@ -28,12 +27,6 @@ uint64_t id_of(const Key& key) { return stable_hash(text_of(key)); }
 
 /// A slice has it until the kubelet first lists its container.
 std::string first_name(const Key& key) { return fmt::format("pod-{:016x}", id_of(key)); }
-
-void set_name(Record& record, const std::string& name) {
-  decltype(record.name_bytes) bytes{};
-  name.copy(bytes.data(), kMaxNameLength);
-  record.name_bytes = bytes;
-}
 
 }  // namespace
 
@@ -59,12 +52,8 @@ void PodSlices::advertise(const Fleet& fleet) {
   const File lock = registry_.lock();
   registry_.sweep();
   for (const Card& card : fleet.cards()) {
-    if (card.mig) continue;
-    Record record{.started = Clock::now(), .device_count = 1, .kind = SliceKind::kAdvert};
-    if (getentropy(&record.id, sizeof record.id) != 0) throw system_error("choose", "an ID for a reservation");
-    set_name(record, "kubernetes-" + card.id);
-    record.device_array[0] = {card.device, Setting(std::min(fleet.advertised(card), card.device.total))};
-    adverts_.push_back(Registry::create(SliceDir(registry_.path(), record.id), record));
+    if (!card.mig)
+      adverts_.push_back(admission::advertise(registry_, "kubernetes-" + card.id, card.device, fleet.advertised(card)));
   }
 }
 
@@ -85,39 +74,17 @@ Edits PodSlices::ensure(const Grant& grant) {
   return edits_for(options_, grant, &dir);
 }
 
-std::vector<Record> PodSlices::neighbours() const {
-  std::vector<Record> records = outermost_records(registry_.list());
-  std::erase_if(records, [](const Record& record) { return record.kind == SliceKind::kPod; });
-  for (const auto& [key, entry] : entries_) {
-    const std::string path = dir_of(key).record();
-    if (const File file = File::try_open(path.c_str(), O_RDONLY)) records.push_back(Record::read(file, path));
-  }
-  return records;
-}
-
 void PodSlices::create(const Grant& grant) {
-  Record record{.id = id_of(grant.key),
-                .started = Clock::now(),
-                .weight = Setting(grant.weight),
-                .priority = Setting(grant.priority),
-                .swappable = static_cast<uint8_t>(grant.swap),
-                .kind = SliceKind::kPod};
-  set_name(record, first_name(grant.key));
-  for (const Grant::Part& part : grant.parts) {
-    record.device_caps[record.device_count].set(part.cap);
-    record.device_array[record.device_count++] = {part.card->device, Setting(part.limit)};
-  }
+  admission::PodRequest request{id_of(grant.key), first_name(grant.key), {}, grant.weight, grant.priority, grant.swap};
+  for (const Grant::Part& part : grant.parts) request.parts.push_back({part.card->device, part.limit, part.cap});
   const SliceDir dir = dir_of(grant.key);
   const File lock = registry_.lock();
-  fs::remove_all(dir.path());
-  const auto masked = [](const Grant::Part& part) { return is_masked(part.card->device); };
-  if (std::any_of(grant.parts.begin(), grant.parts.end(), masked)) place_masks(record, neighbours());
-  (void)Registry::create(dir, record);
+  admit_pod(registry_, request);
   libraries_.link(dir);
   const std::string key = text_of(grant.key);
   File::create(key_path(dir), std::as_bytes(std::span(key)), key.size());
   entries_[grant.key] = {};
-  if (options_.verbose) say(fmt::format("slice {} has {}", record.name(), fmt::join(grant.key, ", ")));
+  if (options_.verbose) say(fmt::format("slice {} has {}", request.name, fmt::join(grant.key, ", ")));
 }
 
 void PodSlices::erase(const Key& key) {
@@ -160,8 +127,7 @@ void PodSlices::rename(const Key& key, const Owner& owner) const {
   std::string name = fmt::format("{}.{}.{}", owner.name_space, owner.pod, owner.container);
   std::replace_if(name.begin(), name.end(), std::not_fn(is_name_character), '_');
   if (name.size() > kMaxNameLength) name = fmt::format("{:.54}-{:08x}", name, static_cast<uint32_t>(id_of(key)));
-  const File file = File::try_open(dir_of(key).record().c_str(), O_RDWR);
-  if (file) set_name(*Mapping(file, sizeof(Record), PROT_READ | PROT_WRITE).as<Record>(), name);
+  admission::rename(dir_of(key), name);
 }
 
 std::map<uint64_t, std::pair<SliceDir, Owner>> PodSlices::owned() {

@@ -41,8 +41,6 @@ class PodSlices {
   };
 
   [[nodiscard]] SliceDir dir_of(const Key& key) const;
-  /// The host's slices, and pods' even if they have no process yet.
-  [[nodiscard]] std::vector<Record> neighbours() const;
   void create(const Grant& grant);
   void erase(const Key& key);
   void rename(const Key& key, const Owner& owner) const;

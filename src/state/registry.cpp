@@ -1,14 +1,12 @@
 #include "state/registry.h"
 
 #include <sys/file.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 #include <filesystem>
 #include <thread>
 
 #include "base/error.h"
-#include "state/ledger.h"
 
 namespace gpuslice {
 namespace {
@@ -104,18 +102,6 @@ bool LiveSlice::suspended() const {
   return is_suspended(record) || std::any_of(enclosing.begin(), enclosing.end(), is_suspended);
 }
 
-Mapping LiveSlice::edit_record() const {
-  return {File::open(dir.record(), O_RDWR), sizeof(Record), PROT_READ | PROT_WRITE};
-}
-
-std::vector<Record> outermost_records(const std::vector<LiveSlice>& slices) {
-  std::vector<Record> records;
-  for (const LiveSlice& slice : slices) {
-    if (slice.enclosing.empty()) records.push_back(slice.record);
-  }
-  return records;
-}
-
 std::string installed_guests() {
   return fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/gpuslice";
 }
@@ -138,6 +124,22 @@ std::vector<LiveSlice> Registry::list() const {
   return slices;
 }
 
+std::vector<Record> Registry::outermost_records(const std::vector<LiveSlice>& slices) const {
+  std::vector<Record> records;
+  for (const LiveSlice& slice : slices) {
+    if (slice.enclosing.empty() && slice.record.kind != SliceKind::kPod) records.push_back(slice.record);
+  }
+  for (const SliceDir& dir : slices_in(path_)) {
+    try {
+      if (kind_of(dir) == SliceKind::kPod)
+        records.push_back(Record::read(File::open(dir.record(), O_RDONLY), dir.record()));
+    } catch (const Error&) {
+      continue;  // `list` reports the damage, once the pod has a process
+    }
+  }
+  return records;
+}
+
 File Registry::lock() const {
   File directory(open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!directory) throw system_error("open", path_);
@@ -154,15 +156,5 @@ File Registry::lock() const {
 }
 
 void Registry::sweep() const { sweep_in(path_); }
-
-File Registry::create(const SliceDir& dir, const Record& record) {
-  make_directory(dir.path(), 0755);
-  make_directory(dir.lib(), 0755);
-  Ledger::create(dir.ledger());
-  File::create(dir.record(), bytes_of(record), sizeof record);
-  File hold = dir.join();
-  if (!hold) throw system_error("lock", dir.membership_file());
-  return hold;
-}
 
 }  // namespace gpuslice

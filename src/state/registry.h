@@ -31,15 +31,10 @@ struct LiveSlice {
   [[nodiscard]] const Record& outermost() const { return enclosing.empty() ? record : enclosing.back(); }
   [[nodiscard]] bool swappable() const { return outermost().swappable != 0; }
   [[nodiscard]] bool suspended() const;
-  /// A mapping of the Record that guests read in place, so each change is one store.
-  [[nodiscard]] Mapping edit_record() const;
 };
 
 /// The processes of a slice and of those inside it.
 std::vector<pid_t> all_members(const SliceDir& dir);
-
-/// The records of those that are inside no other.
-std::vector<Record> outermost_records(const std::vector<LiveSlice>& slices);
 
 /// The directory of the guests that were installed with this program.
 std::string installed_guests();
@@ -55,14 +50,15 @@ class Registry {
   /// out.
   [[nodiscard]] std::vector<LiveSlice> list() const;
 
+  /// The records of the slices that are inside no other, with those of pods that have no process yet. `slices` is the
+  /// result of `list`.
+  [[nodiscard]] std::vector<Record> outermost_records(const std::vector<LiveSlice>& slices) const;
+
   /// Held while deciding on a name or a reservation and writing it down.
   [[nodiscard]] File lock() const;
 
-  // These need the lock.
-  /// Removes what this user's ended slices left behind.
+  /// Removes what this user's ended slices left behind. It needs the lock.
   void sweep() const;
-  /// The new slice lasts while the returned file, or any process that joins the slice, does.
-  [[nodiscard]] static File create(const SliceDir& dir, const Record& record);
 
  private:
   std::string path_;

@@ -13,6 +13,8 @@
 namespace gpuslice::cli {
 namespace {
 
+using admission::SettingFlags;
+
 constexpr Duration kRefresh = 1s;
 constexpr size_t kLongestInput = 64;
 

@@ -1,8 +1,8 @@
-#include "cli/settings.h"
+#include "admission/settings.h"
 
 #include "sched/masks.h"
 
-namespace gpuslice::cli {
+namespace gpuslice::admission {
 
 Settings::Settings(const SettingFlags& given)
     : flags(given),
@@ -74,4 +74,4 @@ std::optional<std::string> host_shortage(const std::vector<LiveSlice>& slices, B
                      to_string(more), to_string(room));
 }
 
-}  // namespace gpuslice::cli
+}  // namespace gpuslice::admission

@@ -2,10 +2,10 @@
 
 #include <optional>
 
+#include "admission/flags.h"
 #include "admission/reservations.h"
-#include "cli/commands.h"
 
-namespace gpuslice::cli {
+namespace gpuslice::admission {
 
 /// The settings that `run` or `set` was given, parsed.
 struct Settings {
@@ -33,4 +33,4 @@ std::string describe_room(const Device& device, size_t index, const Reservations
 /// The figures, if the host cannot back `more` swappable memory.
 std::optional<std::string> host_shortage(const std::vector<LiveSlice>& slices, Bytes more);
 
-}  // namespace gpuslice::cli
+}  // namespace gpuslice::admission

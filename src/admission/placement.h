@@ -3,9 +3,9 @@
 
 #include <vector>
 
-#include "cli/settings.h"
+#include "admission/settings.h"
 
-namespace gpuslice::cli {
+namespace gpuslice::admission {
 
 class Placement {
  public:
@@ -41,4 +41,4 @@ class Placement {
   std::vector<Candidate> candidates_;
 };
 
-}  // namespace gpuslice::cli
+}  // namespace gpuslice::admission

@@ -1,4 +1,4 @@
-#include "cli/waiting_line.h"
+#include "admission/waiting_line.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "state/record.h"
 
-namespace gpuslice::cli {
+namespace gpuslice::admission {
 namespace {
 
 namespace fs = std::filesystem;
@@ -48,4 +48,4 @@ std::vector<Uuid> PlaceInLine::wanted_ahead() const {
   return wanted;
 }
 
-}  // namespace gpuslice::cli
+}  // namespace gpuslice::admission

@@ -6,7 +6,7 @@
 #include "base/device.h"
 #include "base/posix.h"
 
-namespace gpuslice::cli {
+namespace gpuslice::admission {
 
 /// A place in the line of `run --wait` commands, so that a large slice is not passed for ever by small
 /// ones. It is a file in the state directory, and lapses if its owner stops refreshing it.
@@ -26,4 +26,4 @@ class PlaceInLine {
   File file_;
 };
 
-}  // namespace gpuslice::cli
+}  // namespace gpuslice::admission

@@ -1,9 +1,9 @@
-#include "cli/placement.h"
+#include "admission/placement.h"
 
 #include <algorithm>
 #include <numeric>
 
-namespace gpuslice::cli {
+namespace gpuslice::admission {
 
 Placement::Placement(std::vector<Device> devices, const std::vector<std::string>& selectors, const Settings& settings,
                      bool inside_slice, bool swappable)
@@ -104,4 +104,4 @@ std::vector<Uuid> Placement::wanted() const {
   return uuids;
 }
 
-}  // namespace gpuslice::cli
+}  // namespace gpuslice::admission

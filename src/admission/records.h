@@ -1,0 +1,19 @@
+// Writing records. Only admission does; everything else reads them.
+#pragma once
+
+#include "state/registry.h"
+
+namespace gpuslice::admission {
+
+/// With a random ID, and no devices.
+Record new_record(const std::string& name, SliceKind kind);
+
+void set_name(Record& record, const std::string& name);
+
+/// The new slice lasts while the returned file, or any process that joins the slice, does.
+[[nodiscard]] File create_slice(const SliceDir& dir, const Record& record);
+
+/// A mapping of the Record that guests read in place, so each change is one store.
+[[nodiscard]] Mapping edit_record(const SliceDir& dir);
+
+}  // namespace gpuslice::admission
