@@ -114,13 +114,13 @@ def _cpu_s(pid: int) -> float:
 
 
 def cpu(rig: Rig) -> Json:
-    """Percent of a core that gating adds to a process that sleeps while it waits for the GPU.
+    """Percent of a core that pacing adds to a process that sleeps while it waits for the GPU.
 
     It is the process's CPU time, less what the same amount of work costs on the bare driver.
     """
     bare = rig.share([("short", {})], None, 1, sleepy=True)[0]
     cases: dict[str, list[tuple[str, dict[str, object]]]] = {
-        "ungated": [("short", {})],
+        "unheld": [("short", {})],
         "capped": [("short", {"compute": "60%"})],
         "turns": [("short", {"weight": 300}), ("short", {})],
         "outranked": [("short", {"priority": "low"}), ("serve", {"priority": "high"})],
@@ -139,7 +139,7 @@ def cpu(rig: Rig) -> Json:
 
 
 def estimate(rig: Rig) -> Json:
-    """The compute figure in `ps` for a slice that nothing gates, beside the job's own count and NVML's utilisation."""
+    """The compute figure in `ps` for a slice that nothing holds, beside the job's own count and NVML's utilisation."""
     pynvml.nvmlInit()
     rows = {}
     with ExitStack() as stack:

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from workers import Run, Worker, together, warm_up
+from workers import Run, Worker, accounted, together, warm_up
 
 
 @dataclass
@@ -16,6 +16,7 @@ class Rig:
     seconds: float
     #: Whether to repeat the sharing checks on the bare driver.
     compare: bool
+    rounds: int
     _alone: dict[str, float] = field(default_factory=dict)
 
     def sides(self) -> dict[str, str | None]:
@@ -34,7 +35,7 @@ class Rig:
         with ExitStack() as stack:
             running = [(stack.enter_context(Worker(command, gpuslice, **settings)), job) for job, settings in jobs]
             warm_up(running)
-            return together(running, seconds or self.seconds, settle)
+            return accounted(running, seconds or self.seconds, settle)
 
     def alone(self, job: str) -> float:
         """The job's rate with the bare GPU to itself."""

@@ -10,6 +10,7 @@ import cost_checks as cost
 import sharing_checks as sharing
 import swap_checks as swap
 from link_checks import bandwidth
+from pair_checks import pairs
 from rig import Rig
 from tool_checks import trace_cost
 from torch_checks import pytorch
@@ -19,7 +20,7 @@ CHECKS: dict[str, Callable[[Rig], Json]] = {
     check.__name__: check
     for check in (
         *(cost.memory, cost.calls, cost.estimate, cost.cpu, sharing.cap, sharing.weights, sharing.lengths),
-        *(sharing.crowd, sharing.packing, sharing.latency, sharing.takeover, sharing.timeline, pytorch),
+        *(sharing.crowd, sharing.packing, sharing.latency, sharing.takeover, sharing.timeline, pytorch, pairs),
         *(swap.oversubscribed, swap.wake, swap.swap_cost, bandwidth, trace_cost),
     )
 }
@@ -30,17 +31,19 @@ def main() -> None:
     parser.add_argument("--gpuslice", default="build/bin/gpuslice")
     parser.add_argument("--probe", default="build/probe")
     parser.add_argument("--seconds", type=float, default=4, help="length of a measuring window")
+    parser.add_argument("--rounds", type=int, default=3, help="how often `pairs` is repeated")
     parser.add_argument("--quick", action="store_true", help="leave out bare runs that no target depends on")
     parser.add_argument("checks", nargs="*", metavar="CHECK", help=", ".join(CHECKS))
     args = parser.parse_args()
     for name in set(args.checks) - set(CHECKS):
         parser.error(f"no check is called {name}")
 
-    rig = Rig(args.gpuslice, args.probe, args.seconds, compare=not args.quick)
+    rig = Rig(args.gpuslice, args.probe, args.seconds, compare=not args.quick, rounds=args.rounds)
     if set(args.checks or CHECKS) - {
         "memory",
         "calls",
         "pytorch",
+        "pairs",
         "oversubscribed",
         "wake",
         "swap_cost",

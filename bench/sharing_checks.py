@@ -35,8 +35,9 @@ def weights(rig: Rig) -> Json:
     ]
     rows = {}
     for side, gpuslice in rig.sides().items():
-        got = [rig.percent(job, run) for job, run in zip(BATCH_JOBS, rig.share(jobs, gpuslice), strict=True)]
-        rows[side] = {"each": got, "total": round(sum(got), 1)}
+        runs = rig.share(jobs, gpuslice)
+        got = [rig.percent(job, run) for job, run in zip(BATCH_JOBS, runs, strict=True)]
+        rows[side] = {"each": got, "total": round(sum(got), 1), "charged": [round(run.charged or 0, 1) for run in runs]}
     return rows
 
 
@@ -84,6 +85,7 @@ def latency(rig: Rig) -> Json:
                 "p50": round(server.latency_ms(0.5) / alone, 2),
                 "p99": round(server.latency_ms(0.99) / alone, 2),
                 "batch": round(sum(rig.percent(job, run) for run in batch), 1),
+                "batch_charged": round(sum(run.charged or 0 for run in batch), 1),
             }
     return rows
 

@@ -1,4 +1,4 @@
-"""Caps, weights and priorities with real PyTorch jobs. Figures are percent of a job's rate alone."""
+"""Caps and weights with real PyTorch jobs. Figures are percent of a job's rate alone."""
 
 from contextlib import ExitStack
 
@@ -13,10 +13,10 @@ def pytorch(rig: Rig) -> Json:
             side: [stack.enter_context(rig.torch_worker(gpuslice)) for _ in range(4)]
             for side, gpuslice in (("gpuslice", rig.gpuslice), ("bare", None))
         }
-        jobs = ("train", "train", "serve", "decode")
+        jobs = ("train", "train", "serve", "serve")
         warm_up([pair for workers in sides.values() for pair in zip(workers, jobs, strict=True)])
         warm_up([(worker, "serve") for workers in sides.values() for worker in workers])
-        return {"training": _training(rig, sides), "servers": _servers(rig, sides), "decoding": _decoding(rig, sides)}
+        return {"training": _training(rig, sides), "servers": _servers(rig, sides)}
 
 
 def _training(rig: Rig, sides: dict[str, list[Worker]]) -> Json:
@@ -44,19 +44,3 @@ def _servers(rig: Rig, sides: dict[str, list[Worker]]) -> Json:
         side: round(100 * sum(run.rate() for run in together([(w, "serve") for w in workers], rig.seconds)) / alone, 1)
         for side, workers in sides.items()
     }
-
-
-def _decoding(rig: Rig, sides: dict[str, list[Worker]]) -> Json:
-    alone = together([(sides["bare"][3], "decode")], rig.seconds)[0]
-    trains = together([(sides["bare"][0], "train")], 1)[0].rate()
-    sides["gpuslice"][3].set(priority="high")
-    sides["gpuslice"][0].set(priority="low")
-    rows: Json = {"alone_p50_ms": round(alone.latency_ms(0.5), 2), "alone_p99_ms": round(alone.latency_ms(0.99), 2)}
-    for side in rig.sides():
-        tokens, training = together([(sides[side][3], "decode"), (sides[side][0], "train")], rig.seconds)
-        rows[side] = {
-            "p50": round(tokens.latency_ms(0.5) / alone.latency_ms(0.5), 2),
-            "p99": round(tokens.latency_ms(0.99) / alone.latency_ms(0.99), 2),
-            "training": round(100 * training.rate() / trains, 1),
-        }
-    return rows

@@ -2,14 +2,16 @@
 
 import functools
 import json
+import random
 import sys
 import time
 from collections.abc import Callable
 
+import pair_jobs
 import torch
 import torchvision
 
-Step = Callable[[], None]
+Step = pair_jobs.Step
 
 
 def train(batch: int = 256) -> Step:
@@ -38,26 +40,6 @@ def serve() -> Step:
     def step() -> None:
         with torch.inference_mode():
             model(image).argmax().item()
-
-    return step
-
-
-def decode() -> Step:
-    """One token of a transformer the size of GPT-2, with its key and value cache."""
-    import transformers  # slow to load, and only this job needs it
-
-    with torch.device("cuda"):
-        model = transformers.GPT2LMHeadModel(transformers.GPT2Config()).half().eval()
-    token, cache, length = torch.zeros(1, 1, dtype=torch.long, device="cuda"), None, 0
-
-    def step() -> None:
-        nonlocal token, cache, length
-        with torch.inference_mode():
-            output = model(token, past_key_values=cache, use_cache=True)
-        token = output.logits[:, -1:].argmax(-1)
-        token.item()
-        length = (length + 1) % 64
-        cache = output.past_key_values if length else None
 
     return step
 
@@ -98,15 +80,15 @@ def fill(size: int) -> Step:
     return step
 
 
-JOBS: dict[str, Callable[..., Step]] = {job.__name__: job for job in (train, serve, decode, layers, upload, fill)}
+JOBS: dict[str, Callable[..., Step]] = {job.__name__: job for job in (train, serve, layers, upload, fill)}
 
 
 @functools.cache
 def prepared(job: str) -> Step:
     """A job's argument follows a colon."""
     name, *arguments = job.split(":")
-    step = JOBS[name](*map(int, arguments))
-    for _ in range(70 if job == "decode" else 3):  # every shape once
+    step = JOBS[name](*map(int, arguments)) if name in JOBS else pair_jobs.build(name)
+    for _ in range(20 if job == "gpt2-eager" else 3):  # every shape once
         step()
     return step
 
@@ -118,11 +100,14 @@ def main() -> None:
         job, end, least = [*line.split(), "1"][:3]
         step = prepared(job)
         cpu = time.process_time()
+        chance = random.Random(1)
         steps: list[tuple[float, float]] = []
         while len(steps) < int(least) or time.monotonic() < float(end):
             began = time.monotonic()
             step()
             steps.append((began, time.monotonic()))
+            if job in pair_jobs.PAUSES and (pause := pair_jobs.PAUSES[job](len(steps), chance)):
+                time.sleep(pause)
         print(json.dumps({"cpu_s": time.process_time() - cpu, "steps": steps}), flush=True)
 
 

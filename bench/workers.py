@@ -30,6 +30,8 @@ class Run:
     cpu_s: float
     start: float
     end: float
+    #: Percent of the window that its slice was charged for.
+    charged: float | None = None
 
     def rate(self, start: float | None = None, end: float | None = None) -> float:
         """Steps a second, counting those that straddle the window's ends in part."""
@@ -42,9 +44,15 @@ class Run:
         count = int((self.end - self.start) / interval + 1e-6)
         return [self.rate(self.start + i * interval, self.start + (i + 1) * interval) for i in range(count)]
 
+    def _spans(self) -> list[float]:
+        return sorted(to - begin for begin, to in self.steps if begin >= self.start and to <= self.end)
+
     def latency_ms(self, quantile: float) -> float:
-        spans = sorted(to - begin for begin, to in self.steps if begin >= self.start and to <= self.end)
+        spans = self._spans()
         return 1e3 * spans[int(quantile * (len(spans) - 1))]
+
+    def mean_ms(self) -> float:
+        return 1e3 * statistics.mean(self._spans())
 
     def cpu_percent(self) -> float:
         return 100 * self.cpu_s / (self.steps[-1][1] - self.steps[0][0])
@@ -110,7 +118,7 @@ class Worker:
 
 
 def _flags(settings: dict[str, object]) -> list[str]:
-    return [f"--{name}" if value is None else f"--{name}={value}" for name, value in settings.items()]
+    return [f"--{name.replace('_', '-')}" + ("" if value is None else f"={value}") for name, value in settings.items()]
 
 
 def kill(workers: Sequence[Worker]) -> None:
@@ -142,6 +150,19 @@ def collect(worker: Worker, window: tuple[float, float]) -> Run:
 def together(jobs: Sequence[tuple[Worker, str]], seconds: float, settle: float = SETTLE_S) -> list[Run]:
     window = begin(jobs, seconds, settle)
     return [collect(worker, window) for worker, _ in jobs]
+
+
+def accounted(jobs: Sequence[tuple[Worker, str]], seconds: float, settle: float = SETTLE_S) -> list[Run]:
+    """The same, and notes by how much each slice's `device_seconds` grew."""
+    window = begin(jobs, seconds, settle)
+    readings = []
+    for moment in window:
+        time.sleep(max(0, moment - time.monotonic()))
+        readings.append([worker.ps()["device_seconds"] if worker.gpuslice else None for worker, _ in jobs])
+    runs = [collect(worker, window) for worker, _ in jobs]
+    for run, before, after in zip(runs, *readings, strict=True):
+        run.charged = None if before is None or after is None else 100 * (after - before) / seconds
+    return runs
 
 
 def in_turn(workers: Sequence[Worker], job: str, seconds: float, rounds: int) -> list[float]:

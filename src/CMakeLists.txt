@@ -1,8 +1,8 @@
 add_library(gpuslice_core STATIC
   base/device.cpp base/error.cpp base/format.cpp base/host_memory.cpp base/posix.cpp base/text.cpp base/units.cpp
-  sched/backlog.cpp sched/load_estimator.cpp sched/masks.cpp sched/peers.cpp sched/scheduler.cpp state/environment.cpp
-  state/ledger.cpp state/meter.cpp state/record.cpp state/registry.cpp state/shared_table.cpp state/slice_dir.cpp
-  state/trace_ring.cpp state/use.cpp swap/allotment.cpp swap/residency.cpp)
+  sched/backlog.cpp sched/fair_share.cpp sched/load_estimator.cpp sched/masks.cpp sched/peers.cpp sched/scheduler.cpp
+  state/environment.cpp state/ledger.cpp state/meter.cpp state/record.cpp state/registry.cpp state/shared_table.cpp
+  state/slice_dir.cpp state/trace_ring.cpp state/use.cpp swap/allotment.cpp swap/residency.cpp)
 target_include_directories(gpuslice_core PUBLIC .)
 target_include_directories(gpuslice_core SYSTEM PUBLIC "${FMT_INCLUDE_DIR}")
 target_link_libraries(gpuslice_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
@@ -55,7 +55,8 @@ endif()
 add_executable(gpuslice
   cli/bench/baseline.cpp cli/bench/bench.cpp cli/bench/page.cpp cli/bench/records.cpp
   cli/bench/request.cpp cli/bench/tables.cpp cli/cdi.cpp cli/check/check.cpp cli/check/enforcement.cpp
-  cli/check/identity.cpp cli/check/probe.cpp cli/devices.cpp cli/guests.cpp cli/hami.cpp cli/launch.cpp cli/main.cpp
+  cli/check/identity.cpp cli/check/priority.cpp cli/check/probe.cpp cli/check/probe_process.cpp
+  cli/devices.cpp cli/guests.cpp cli/hami.cpp cli/launch.cpp cli/main.cpp
   cli/ps.cpp cli/report.cpp cli/run.cpp cli/set.cpp cli/command_context.cpp cli/suspend.cpp
   cli/top/screen.cpp cli/top/snapshot.cpp cli/top/terminal.cpp cli/top/top.cpp cli/topology.cpp
   cli/trace/collector.cpp cli/trace/summary.cpp)
@@ -105,7 +106,8 @@ add_library(gpuslice_residency_client OBJECT guest/nvidia/swap/residency_client.
 target_link_libraries(gpuslice_residency_client PRIVATE gpuslice_core gpuslice_vendor_headers)
 
 add_guest(gpuslice_preload libgpuslice.so $<TARGET_OBJECTS:gpuslice_residency_client>
-  guest/nvidia/rm/fixed_room.cpp guest/nvidia/rm/ioctl_hook.cpp guest/nvidia/rm/objects.cpp guest/pacing/brake.cpp
+  guest/nvidia/rm/fixed_room.cpp guest/nvidia/rm/ioctl_hook.cpp guest/nvidia/rm/objects.cpp
+  guest/nvidia/rm/time_slices.cpp
   guest/pacing/device_pacer.cpp guest/pacing/monitor.cpp guest/process/dlopen_hook.cpp guest/process/exec_hooks.cpp
   guest/process/hami.cpp guest/process/hsa_hook.cpp guest/process/library_choice.cpp guest/process/process_slice.cpp
   guest/process/slice_paths.cpp guest/process/trace.cpp)
@@ -113,7 +115,8 @@ set_source_files_properties(guest/process/dlopen_hook.cpp PROPERTIES COMPILE_OPT
 
 add_stand_in(gpuslice_cuda libcuda.so.1 ${real_cuda}
   guest/nvidia/cuda/context_handlers.cpp guest/nvidia/cuda/driver.cpp guest/nvidia/cuda/exports.cpp
-  guest/nvidia/cuda/kernel_timer.cpp guest/nvidia/cuda/stream_queue.cpp guest/nvidia/cuda/streams.cpp
+  guest/nvidia/cuda/kernel_timer.cpp guest/nvidia/cuda/presence.cpp guest/nvidia/cuda/stream_queue.cpp
+  guest/nvidia/cuda/streams.cpp
   $<TARGET_OBJECTS:gpuslice_residency_client> guest/nvidia/swap/backing.cpp guest/nvidia/swap/chunks.cpp guest/nvidia/swap/handle_handlers.cpp
   guest/nvidia/swap/heap_handlers.cpp guest/nvidia/swap/heaps.cpp guest/nvidia/swap/mover.cpp
   guest/nvidia/swap/sharing.cpp guest/nvidia/swap/store.cpp guest/nvidia/swap/swap.cpp)

@@ -10,6 +10,7 @@ add_test_library(test_cuda driver libcuda.so.1
   driver/card.cpp driver/contexts.cpp driver/engine.cpp driver/memory.cpp driver/module.cpp driver/streams.cpp
   driver/virtual_memory.cpp)
 add_test_library(test_nvml driver libnvidia-ml.so.1 driver/card.cpp driver/nvml.cpp)
+add_test_library(test_module driver libkernel-module.so driver/kernel_module.cpp)
 add_test_library(test_no_gpu no_gpu libcuda.so.1 driver/no_gpu.cpp)
 
 add_test_library(test_hsakmt hsakmt libhsakmt.so.1
@@ -36,5 +37,10 @@ find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 add_executable(unit_tests
   unit/main.cpp unit/masks_test.cpp unit/measure_test.cpp unit/memory_test.cpp unit/pacing_test.cpp unit/residency_test.cpp
-  unit/shared_state_test.cpp unit/trace_ring_test.cpp unit/scheduler_test.cpp unit/units_test.cpp)
+  unit/shared_state_test.cpp unit/trace_ring_test.cpp unit/units_test.cpp)
 target_link_libraries(unit_tests PRIVATE gpuslice_admission gpuslice_measure GTest::gtest rapidcheck)
+
+add_executable(sim_tests
+  sim/accounts_test.cpp sim/device.cpp sim/liveness_test.cpp sim/minimum_test.cpp sim/model_test.cpp
+  sim/priority_test.cpp sim/simulation.cpp sim/weights_test.cpp unit/main.cpp)
+target_link_libraries(sim_tests PRIVATE gpuslice_core GTest::gtest rapidcheck)

@@ -9,8 +9,6 @@ from pathlib import Path
 import pytest
 from harness import ROOT, Machine
 
-RERUNS = 2
-
 
 def pytest_addoption(parser):
     parser.addoption("--build", default="build", help="the build directory to test")
@@ -23,9 +21,6 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     real, sanitized = config.getoption("--real-gpu"), config.getoption("--sanitizer")
-    for item in items:
-        if item.get_closest_marker("wall_clock") and not real:
-            item.add_marker(pytest.mark.flaky(reruns=RERUNS))
     unfit = {"test_driver_only": real, "real_gpu_only": not real, "plain_build_only": sanitized}
     dropped = [
         item
@@ -35,29 +30,6 @@ def pytest_collection_modifyitems(config, items):
     ]
     config.hook.pytest_deselected(items=dropped)
     items[:] = [item for item in items if item not in dropped]
-
-
-def stolen_and_all_ticks():
-    ticks = list(map(int, Path("/proc/stat").read_text().split()[1:9]))
-    return ticks[-1], sum(ticks)
-
-
-@pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_call(item):
-    before = stolen_and_all_ticks()
-    yield
-    stolen, everything = (now - then for now, then in zip(stolen_and_all_ticks(), before, strict=True))
-    item.stolen = stolen / max(everything, 1)
-
-
-@pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_makereport(item, call):
-    """A timed test's last failure says nothing if a hypervisor was taking the CPUs away."""
-    report = (yield).get_result()
-    last = call.when == "call" and report.failed and getattr(item, "execution_count", 0) > RERUNS
-    if last and item.get_closest_marker("wall_clock") and item.stolen > 0.03:
-        report.outcome = "skipped"
-        report.longrepr = (str(item.path), 0, f"{item.name} failed while {item.stolen:.0%} of CPU time was stolen")
 
 
 @pytest.fixture(scope="session")
@@ -107,6 +79,21 @@ def cuda(machine, pytestconfig):
             "TEST_DRIVER_GPUS": str(machine.home / "gpus"),
         }
     return machine
+
+
+@pytest.fixture
+def time_slices(cuda, pytestconfig):
+    """The test driver with its kernel module, which honours time slices unless TEST_DRIVER_TIME_SLICE says not."""
+    if not pytestconfig.getoption("--real-gpu"):
+        module = cuda.build / "tests/driver/libkernel-module.so"
+        cuda.environment["LD_PRELOAD"] = f"{cuda.environment.get('LD_PRELOAD', '')} {module}".strip()
+    return cuda
+
+
+@pytest.fixture(params=["honoured", "ignored", "refused"])
+def any_driver(time_slices, request):
+    time_slices.environment["TEST_DRIVER_TIME_SLICE"] = request.param
+    return time_slices
 
 
 @pytest.fixture

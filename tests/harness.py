@@ -29,6 +29,11 @@ def eventually(condition, seconds=20):
     return result
 
 
+def parts(values):
+    """Each as a percent of their sum, which a loaded machine changes less than it changes the values."""
+    return [100 * value / sum(values) for value in values]
+
+
 class Metrics:
     """A page of metrics, as Prometheus's own client reads it."""
 
@@ -113,6 +118,15 @@ class Machine:
 
     def use(self, name, device=0):
         return self.slices()[name]["devices"][device]
+
+    def loads(self, *jobs, seconds=3):
+        """Runs (flags, kernel microseconds, sync every, how) at once on device 0. The percent of the time that each got."""
+        self.devices()
+        start = time.monotonic() + 2
+        running = [
+            self.start(f"--device 0 {flags}", self.client("load", *job, start, start + seconds)) for flags, *job in jobs
+        ]
+        return [100 * sum(map(float, process.finish().split())) / seconds for process in running]
 
     def client(self, *words):
         return [self.build / "tests/cuda_client", PTX, *words]

@@ -40,6 +40,7 @@ struct PodRequest {
     Device device;
     Bytes limit;
     Fraction cap;
+    Fraction minimum{0};
   };
 
   uint64_t id = 0;

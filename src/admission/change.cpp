@@ -43,6 +43,20 @@ std::vector<Bytes> new_limits(const std::vector<LiveSlice>& slices, const LiveSl
   return limits;
 }
 
+/// Throws unless an outermost slice can have the minimum that it would have with these settings.
+void require_minimum(std::span<const Record> outermost, const Record& record, const Settings& settings) {
+  if (settings.minimum.value_or(Fraction{0}).millionths != 0 && record.extension_size == 0) {
+    throw flag_error("--min-compute", *settings.flags.min_compute,
+                     "the gpuslice that started this slice has no minimums; restart the slice");
+  }
+  for (size_t i = 0; i < record.device_count; ++i) {
+    settings.require_minimum_within_cap(record.cap_on(i), record.minimum_on(i));
+    if (!settings.minimum) continue;
+    if (const auto shortage = minimum_shortage(outermost, record.devices()[i].device, *settings.minimum, record.id))
+      throw flag_error("--min-compute", *settings.flags.min_compute, *shortage + "; ask for less");
+  }
+}
+
 }  // namespace
 
 void change(const Registry& registry, const std::vector<LiveSlice>& slices, const LiveSlice& slice,
@@ -52,6 +66,8 @@ void change(const Registry& registry, const std::vector<LiveSlice>& slices, cons
   for (const SliceDevice& entry : slice.record.devices()) {
     if (const auto refusal = settings.refusal_by(entry.device)) throw Error(*refusal);
   }
+  const std::vector<Record> outermost = registry.outermost_records(slices);
+  if (slice.enclosing.empty()) require_minimum(outermost, slice.record, settings);
   const std::vector<Bytes> limits = settings.memory ? new_limits(slices, slice, settings) : std::vector<Bytes>{};
 
   const Ledger ledger = Ledger::open(slice.dir.ledger());
@@ -60,7 +76,7 @@ void change(const Registry& registry, const std::vector<LiveSlice>& slices, cons
   for (size_t i = 0; i < limits.size(); ++i) record.device_array[i].limit.set(limits[i]);
   settings.apply_compute(record);
   if (settings.cap && *settings.cap != slice.cap()) {
-    place_masks(record, registry.outermost_records(slices));
+    place_masks(record, outermost);
     for (size_t i = 0; i < slice.record.device_count; ++i) ledger.meter(i).forgive();
   }
 }

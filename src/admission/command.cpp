@@ -56,21 +56,24 @@ Admitted reserve(const Surroundings& surroundings, const SliceFlags& flags, std:
         place.emplace(registry.path(), placement.wanted());
       const std::vector<LiveSlice> slices = registry.list();
       const std::string chosen = choose_name(name, command, slices);
-      const Placement::Outcome outcome = placement.choose(slices, place ? place->wanted_ahead() : std::vector<Uuid>{});
+      const std::vector<Record> outermost = registry.outermost_records(slices);
+      const Placement::Outcome outcome =
+          placement.choose(slices, outermost, place ? place->wanted_ahead() : std::vector<Uuid>{});
       if (!outcome.devices.empty()) {
         registry.sweep();
         Record record = new_record(chosen, kind);
         for (const SliceDevice& entry : outcome.devices) record.device_array[record.device_count++] = entry;
         settings.apply_compute(record);
         record.swappable = flags.swap ? 1 : 0;
-        place_masks(record, registry.outermost_records(slices));
+        place_masks(record, outermost);
         const SliceDir dir(surroundings.enclosing ? surroundings.enclosing->dir.path() : registry.path(), record.id);
         return {dir, record, create_slice(dir, record)};
       }
-      if (!settings.memory) throw Error("{}: {}; ask for less", settings.flags.limits_source, outcome.shortage);
-      const std::string& asked = *settings.flags.memory;
-      if (!flags.wait) throw flag_error("--memory", asked, outcome.shortage + "; ask for less, or add --wait");
-      if (!told) say(flag_error("--memory", asked, outcome.shortage + "; waiting").what());
+      const Flag& asked = outcome.of_time ? settings.flags.min_compute : settings.flags.memory;
+      const std::string_view flag = outcome.of_time ? "--min-compute" : "--memory";
+      if (!asked) throw Error("{}: {}; ask for less", settings.flags.limits_source, outcome.shortage);
+      if (!flags.wait) throw flag_error(flag, *asked, outcome.shortage + "; ask for less, or add --wait");
+      if (!told) say(flag_error(flag, *asked, outcome.shortage + "; waiting").what());
     }
     std::this_thread::sleep_for(kWaitPoll);
   }
@@ -81,7 +84,9 @@ Admitted reserve(const Surroundings& surroundings, const SliceFlags& flags, std:
 Admitted admit(const Surroundings& surroundings, const SliceFlags& flags, std::string_view command, SliceKind kind) {
   const Settings settings(flags.settings);
   const std::optional<std::string> name = parse_flag("--name", flags.name, parse_name);
-  if (surroundings.enclosing) {
+  if (!surroundings.enclosing) {
+    settings.require_minimum_within_cap({}, {0});
+  } else {
     settings.require_within(*surroundings.enclosing);
     if (surroundings.enclosing->enclosing.size() + 1 == SliceDir::kMaxDepth) {
       throw Error("slices can be nested at most {} deep", SliceDir::kMaxDepth);

@@ -13,6 +13,7 @@ namespace gpuslice::admission {
 struct SettingFlags {
   Flag memory;
   Flag compute;
+  Flag min_compute;
   Flag weight;
   Flag priority;
   /// In place of `memory`: a limit for each device index, and where they came from.

@@ -7,7 +7,11 @@ namespace gpuslice::admission {
 
 Placement::Placement(std::vector<Device> devices, const std::vector<std::string>& selectors, const Settings& settings,
                      bool inside_slice, bool swappable)
-    : devices_(std::move(devices)), inside_slice_(inside_slice), swappable_(swappable), takes_all_(!selectors.empty()) {
+    : devices_(std::move(devices)),
+      inside_slice_(inside_slice),
+      swappable_(swappable),
+      minimum_(inside_slice ? Fraction{0} : settings.minimum.value_or(Fraction{0})),
+      takes_all_(!selectors.empty()) {
   for (const std::string& selector : selectors) {
     const size_t index =
         *parse_flag("--device", selector, [&](std::string_view text) { return select_device(devices_, text); });
@@ -63,7 +67,8 @@ void Placement::add_default_candidates(const Settings& settings) {
   }
 }
 
-Placement::Outcome Placement::choose(const std::vector<LiveSlice>& slices, const std::vector<Uuid>& promised) const {
+Placement::Outcome Placement::choose(const std::vector<LiveSlice>& slices, std::span<const Record> outermost,
+                                     const std::vector<Uuid>& promised) const {
   const auto taken = [&](const Candidate& candidate) {
     return inside_slice_ ? Reservations() : Reservations(slices, devices_[candidate.index].uuid);
   };
@@ -80,7 +85,9 @@ Placement::Outcome Placement::choose(const std::vector<LiveSlice>& slices, const
   for (const Candidate& candidate : order) {
     const Device& device = devices_[candidate.index];
     const bool spoken_for = std::count(promised.begin(), promised.end(), device.uuid) != 0;
-    if (candidate.limit <= room(candidate) && !spoken_for) {
+    if (const auto shortage = minimum_shortage(outermost, device, minimum_)) {
+      if (outcome.shortage.empty()) std::tie(outcome.shortage, outcome.of_time) = std::pair(*shortage, true);
+    } else if (candidate.limit <= room(candidate) && !spoken_for) {
       outcome.devices.push_back({device, Setting(candidate.limit)});
       if (!takes_all_) break;
     } else if (outcome.shortage.empty()) {

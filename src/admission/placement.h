@@ -18,9 +18,12 @@ class Placement {
     std::vector<SliceDevice> devices;
     /// Then, the figures that say why.
     std::string shortage;
+    /// They are about the minimum, not about memory.
+    bool of_time = false;
   };
   /// `promised` are devices that earlier commands are waiting for.
-  [[nodiscard]] Outcome choose(const std::vector<LiveSlice>& slices, const std::vector<Uuid>& promised) const;
+  [[nodiscard]] Outcome choose(const std::vector<LiveSlice>& slices, std::span<const Record> outermost,
+                               const std::vector<Uuid>& promised) const;
 
   /// Every device that the slice might go on.
   [[nodiscard]] std::vector<Uuid> wanted() const;
@@ -36,6 +39,7 @@ class Placement {
   std::vector<Device> devices_;
   bool inside_slice_;
   bool swappable_;
+  Fraction minimum_;
   /// Whether the slice takes all of the candidates, or the best one.
   bool takes_all_;
   std::vector<Candidate> candidates_;

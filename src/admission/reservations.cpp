@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/host_memory.h"
+#include "base/text.h"
 #include "state/ledger.h"
 
 namespace gpuslice {
@@ -48,6 +49,20 @@ void Reservations::add(Bytes limit, bool swappable, Bytes fixed) {
 Bytes Reservations::most(Bytes device_total, bool swappable) const {
   const Bytes unreserved = device_total - total();
   return swappable && unreserved >= kLeastFixed ? device_total - fixed_ : unreserved;
+}
+
+std::optional<std::string> minimum_shortage(std::span<const Record> records, const Device& device, Fraction minimum,
+                                            uint64_t except) {
+  Fraction promised{0};
+  for (const Record& record : records) {
+    const auto index = record.find(device.uuid);
+    if (index && record.id != except) promised.millionths += record.minimum_on(*index).millionths;
+  }
+  const Fraction left{kMostMinimums.millionths - std::min(promised, kMostMinimums).millionths};
+  if (minimum <= left) return std::nullopt;
+  return fmt::format("other slices have minimums of {} on {} ({}), and all may sum to {}, which leaves {}",
+                     to_string(promised), device.id(), printable(device.name()), to_string(kMostMinimums),
+                     to_string(left));
 }
 
 Bytes unreserved_host_memory(const std::vector<LiveSlice>& slices) {

@@ -32,6 +32,11 @@ class Reservations {
   Bytes largest_movable_;
 };
 
+/// The figures, if a device cannot promise one more slice this minimum. `records` are those of outermost slices, and
+/// the one with the ID `except` does not count.
+std::optional<std::string> minimum_shortage(std::span<const Record> records, const Device& device, Fraction minimum,
+                                            uint64_t except = 0);
+
 /// The host's available memory, less what swappable slices have reserved and not yet taken.
 Bytes unreserved_host_memory(const std::vector<LiveSlice>& slices);
 

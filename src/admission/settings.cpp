@@ -8,8 +8,21 @@ Settings::Settings(const SettingFlags& given)
     : flags(given),
       memory(parse_flag("--memory", given.memory, parse_memory)),
       cap(parse_flag("--compute", given.compute, parse_percent)),
+      minimum(parse_flag("--min-compute", given.min_compute, parse_minimum)),
       weight(parse_flag("--weight", given.weight, [](std::string_view text) { return parse_count(text, kMaxWeight); })),
       priority(parse_flag("--priority", given.priority, parse_priority)) {}
+
+void Settings::require_minimum_within_cap(Fraction old_cap, Fraction old_minimum) const {
+  if (minimum.value_or(old_minimum) <= cap.value_or(old_cap)) return;
+  if (minimum) {
+    throw flag_error("--min-compute", *flags.min_compute,
+                     fmt::format("is above the slice's cap of {}; ask for less, or raise --compute",
+                                 to_string(cap.value_or(old_cap))));
+  }
+  throw flag_error(
+      "--compute", flags.compute.value_or(""),
+      fmt::format("is below the slice's minimum of {}; ask for more, or lower --min-compute", to_string(old_minimum)));
+}
 
 void Settings::require_within(const LiveSlice& outer) const {
   const std::string name = outer.record.name();
@@ -20,18 +33,20 @@ void Settings::require_within(const LiveSlice& outer) const {
   }
   const std::string cause = fmt::format("a slice inside {} shares its turns; change them with `gpuslice set {}`", name,
                                         outer.outermost().name());
+  if (minimum && *minimum != outer.minimum()) throw flag_error("--min-compute", *flags.min_compute, cause);
   if (weight && *weight != outer.outermost().weight.get()) throw flag_error("--weight", *flags.weight, cause);
   if (priority && *priority != outer.outermost().priority.get()) throw flag_error("--priority", *flags.priority, cause);
 }
 
 std::optional<Error> Settings::refusal_by(const Device& device) const {
-  const auto problem = unenforceable(device, cap.value_or(Fraction{}), weight.value_or(kDefaultWeight),
-                                     priority.value_or(Priority::kNormal));
+  const auto problem = unenforceable(device, cap.value_or(Fraction{}), minimum.value_or(Fraction{0}),
+                                     weight.value_or(kDefaultWeight), priority.value_or(Priority::kNormal));
   if (!problem) return std::nullopt;
-  const Flag& given = problem->setting == "compute"  ? flags.compute
-                      : problem->setting == "weight" ? flags.weight
-                                                     : flags.priority;
-  return flag_error(fmt::format("--{}", problem->setting), *given, problem->cause);
+  const std::map<std::string_view, Flag> given{{"compute", flags.compute},
+                                               {"min-compute", flags.min_compute},
+                                               {"weight", flags.weight},
+                                               {"priority", flags.priority}};
+  return flag_error(fmt::format("--{}", problem->setting), *given.at(problem->setting), problem->cause);
 }
 
 Bytes Settings::limit_on(const Device& device, size_t index, bool inside_slice) const {
@@ -50,6 +65,8 @@ void Settings::apply_compute(Record& record) const {
     record.cap.set(*cap);
     for (Setting<Fraction>& on_device : record.device_caps) on_device.set({});
   }
+  for (size_t device = 0; minimum && device < record.device_count; ++device)
+    record.minimums[device].set(minimum->millionths);
   if (weight) record.weight.set(*weight);
   if (priority) record.priority.set(*priority);
 }

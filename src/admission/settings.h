@@ -11,18 +11,21 @@ namespace gpuslice::admission {
 struct Settings {
   explicit Settings(const SettingFlags& given);
 
+  /// Throws if a slice with this cap and minimum would, with these settings, have a minimum above its cap.
+  void require_minimum_within_cap(Fraction old_cap, Fraction old_minimum) const;
   /// Throws unless these only narrow `outer`.
   void require_within(const LiveSlice& outer) const;
-  /// Why the device cannot keep the cap, the weight or the priority.
+  /// Why the device cannot keep the cap, the minimum, the weight or the priority.
   [[nodiscard]] std::optional<Error> refusal_by(const Device& device) const;
   /// The limit on a device; zero for none. Throws if the device could never give it.
   [[nodiscard]] Bytes limit_on(const Device& device, size_t index, bool inside_slice) const;
-  /// Stores the cap, the weight and the priority, where they were given.
+  /// Stores the cap, the minimum, the weight and the priority, where they were given.
   void apply_compute(Record& record) const;
 
   SettingFlags flags;
   std::optional<MemoryRequest> memory;
   std::optional<Fraction> cap;
+  std::optional<Fraction> minimum;
   std::optional<uint32_t> weight;
   std::optional<Priority> priority;
 };

@@ -84,6 +84,17 @@ Fraction parse_percent(std::string_view text) {
   return {static_cast<uint32_t>(millionths)};
 }
 
+Fraction parse_minimum(std::string_view text) {
+  text = trim(text);
+  const size_t after_zeros = std::min(text.find_first_not_of("0."), text.size());
+  const std::string_view unit = trim(text.substr(after_zeros));
+  if (text.starts_with('0') && (unit.empty() || unit == "%")) return {0};
+  const Fraction minimum = parse_percent(text);
+  if (minimum > kMostMinimums)
+    throw Error("is more than {}, which is all that a device's minimums may sum to", to_string(kMostMinimums));
+  return minimum;
+}
+
 Fraction parse_scaling(std::string_view text) {
   const Quantity quantity = parse_quantity(text, "1.5");
   if (!quantity.unit.empty()) throw Error("is not a plain number; write it like 1.5");

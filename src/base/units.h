@@ -43,6 +43,8 @@ enum class Priority : uint8_t { kLow = 0, kNormal = 1, kHigh = 2 };
 
 constexpr uint32_t kDefaultWeight = 100;
 constexpr uint32_t kMaxWeight = 10'000;
+/// What a device's minimums may sum to. The rest keeps everyone else going.
+constexpr Fraction kMostMinimums{950'000};
 constexpr uint32_t kMaxSplit = 1000;
 constexpr size_t kMaxNameLength = 63;
 
@@ -56,6 +58,8 @@ Bytes split_memory(Bytes total, Fraction scaling, uint32_t parts);
 
 Bytes parse_size(std::string_view text);
 Fraction parse_percent(std::string_view text);
+/// A percentage that may be zero.
+Fraction parse_minimum(std::string_view text);
 Fraction parse_scaling(std::string_view text);
 MemoryRequest parse_memory(std::string_view text);
 uint32_t parse_count(std::string_view text, uint32_t most);

@@ -95,6 +95,6 @@ void show_topology(const SurveyOptions& options);
 int bench(const BenchOptions& options);
 int check(const SurveyOptions& options);
 /// The part of `check` that runs inside a slice.
-void probe(const std::string& api);
+void probe(const std::string& api, const std::string& role);
 
 }  // namespace gpuslice::cli

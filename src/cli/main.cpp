@@ -24,6 +24,8 @@ void add_settings(CLI::App& command, admission::SettingFlags& flags) {
                       "Limit and reservation on each device, as in 8G or 25%");
   add_flag_with_value(command, "--compute", flags.compute, "N%",
                       "Cap on the share of device time, even on an idle device");
+  add_flag_with_value(command, "--min-compute", flags.min_compute, "N%",
+                      "Share of device time that it gets whenever it has work, whatever outranks it");
   add_flag_with_value(command, "--weight", flags.weight, "N", "Share among busy slices: 1 to 10000, at first 100");
   add_flag_with_value(command, "--priority", flags.priority, "high|normal|low", "A higher slice's work goes first");
 }
@@ -34,7 +36,7 @@ void add_slice_flags(CLI::App& command, admission::SliceFlags& options) {
       ->allow_extra_args(false);
   add_settings(command, options.settings);
   add_flag_with_value(command, "--name", options.name, "NAME", "Letters, digits, '.', '_' and '-'");
-  command.add_flag("--wait", options.wait, "Queue until the memory can be reserved");
+  command.add_flag("--wait", options.wait, "Queue until the memory and the minimum can be reserved");
   command.add_flag("--swap", options.swap, "Let its memory move to the host while others need the room");
 }
 
@@ -106,13 +108,13 @@ class Instruments {
                         "The route, where a device has several");
     check_.add_flag("--json", survey_options_.json, "Print JSON");
     add_flag_with_value(check_, "--api", survey_options_.api, "cuda|opencl|hsa", "Check only this route");
-    add_flag_with_value(check_, "--inside", inside_, "API", "")->group("");
+    add_flag_with_value(check_, "--inside", inside_, "ROLE", "")->group("");
   }
 
   /// Whichever was asked for, if any was.
   [[nodiscard]] int run() const {
     if (topology_.parsed()) show_topology(survey_options_);
-    if (inside_) return probe(*inside_), 0;
+    if (inside_) return probe(survey_options_.api.value_or(""), *inside_), 0;
     return bench_.parsed() ? bench(bench_options_) : check_.parsed() ? check(survey_options_) : 0;
   }
 

@@ -37,6 +37,7 @@ std::vector<Entry> gather(const CommandContext& context) {
 
 double percent(double part) { return std::round(part * 1000) / 10; }
 Json percent_or_null(Fraction cap) { return cap.whole() ? Json() : Json(cap.percent()); }
+Json minimum_or_null(Fraction minimum) { return minimum.millionths == 0 ? Json() : Json(minimum.percent()); }
 double seconds(Duration duration) { return std::round(ratio(duration, 1ms)) / 1000; }
 
 Json to_json(const Entry& entry) {
@@ -57,6 +58,7 @@ Json to_json(const Entry& entry) {
                        {"moving_seconds", seconds(use.moving)},
                        {"refused_allocations", use.refusals},
                        {"compute_cap_percent", percent_or_null(slice.cap(device.uuid))},
+                       {"compute_min_percent", minimum_or_null(slice.minimum(device.uuid))},
                        {"compute_used_percent", measured(percent(use.compute))},
                        {"compute_estimated", use.estimated},
                        {"share_percent", measured(percent(entry.shares[i]))},
@@ -68,6 +70,7 @@ Json to_json(const Entry& entry) {
           {"uid", slice.owner},
           {"parent", slice.enclosing.empty() ? Json() : Json(slice.enclosing.front().name())},
           {"compute_cap_percent", percent_or_null(slice.cap())},
+          {"compute_min_percent", minimum_or_null(slice.minimum())},
           {"weight", slice.outermost().weight.get()},
           {"priority", to_string(slice.outermost().priority.get())},
           {"swappable", slice.swappable()},
@@ -82,7 +85,7 @@ std::string list_processes(const std::vector<pid_t>& pids) {
   return pids.size() > kShown ? fmt::format("{} and {} more", first, pids.size() - kShown) : first;
 }
 
-void add_rows(const Entry& entry, bool with_swap, std::vector<Row>& rows) {
+void add_rows(const Entry& entry, bool with_minimum, bool with_swap, std::vector<Row>& rows) {
   constexpr size_t kShortId = 12;
   const LiveSlice& slice = entry.slice;
   for (size_t i = 0; i < entry.uses.size(); ++i) {
@@ -98,6 +101,8 @@ void add_rows(const Entry& entry, bool with_swap, std::vector<Row>& rows) {
                     std::string(to_string(slice.outermost().priority.get())),
                     measured(fmt::format("{:.0f}%", entry.shares[i] * 100)), fmt::format("{:.1f}s", seconds(use.held)),
                     list_processes(slice.processes)});
+    const Fraction minimum = slice.minimum(device.uuid);
+    if (with_minimum) rows.back().insert(rows.back().end() - 1, minimum.millionths != 0 ? to_string(minimum) : "-");
     if (!with_swap) continue;
     const Row swap{to_string(use.resident()), to_string(use.swap.swapped) + (slice.suspended() ? " (suspended)" : ""),
                    fmt::format("{:.1f}s", seconds(use.moving))};
@@ -120,8 +125,12 @@ void ps(const PsOptions& options) {
                          "HELD", "PROCESSES"}};
   const bool with_swap =
       std::any_of(entries.begin(), entries.end(), [](const Entry& entry) { return entry.slice.swappable(); });
+  const bool with_minimum = std::ranges::any_of(entries, [](const Entry& entry) {
+    return std::ranges::any_of(entry.slice.record.minimums, [](const auto& each) { return each.get() != 0; });
+  });
+  if (with_minimum) rows.front().insert(rows.front().end() - 1, "MIN");
   if (with_swap) rows.front().insert(rows.front().end() - 1, {"RESIDENT", "SWAPPED", "MOVING"});
-  for (const Entry& entry : entries) add_rows(entry, with_swap, rows);
+  for (const Entry& entry : entries) add_rows(entry, with_minimum, with_swap, rows);
   print_table(rows);
 }
 

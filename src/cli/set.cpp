@@ -7,8 +7,8 @@
 namespace gpuslice::cli {
 void set(const SetOptions& options) {
   const admission::SettingFlags& given = options.settings;
-  if (!given.memory && !given.compute && !given.weight && !given.priority) {
-    throw Error("set needs at least one of --memory, --compute, --weight and --priority");
+  if (!given.memory && !given.compute && !given.min_compute && !given.weight && !given.priority) {
+    throw Error("set needs at least one of --memory, --compute, --min-compute, --weight and --priority");
   }
   (void)admission::Settings(given);  // a mistyped value is reported before a missing slice
   const CommandContext context;

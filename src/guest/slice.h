@@ -41,7 +41,7 @@ class Slice {
   [[nodiscard]] virtual Fraction cap(size_t device) const noexcept = 0;
   /// The outermost slice's, so that a mask lies within those of the slices around it.
   [[nodiscard]] virtual uint32_t first_pair(size_t device) const noexcept = 0;
-  /// Whether a cap, a weight or a priority was asked for.
+  /// Whether a cap, a minimum, a weight or a priority was asked for.
   [[nodiscard]] virtual bool needs_pacing() const noexcept = 0;
   /// Set by a guest that paces launches, once the program has reached the driver through it.
   std::atomic<bool> launches_paced{false};
@@ -123,7 +123,7 @@ class AllocatingAs {
 
 /// Null, after an explanation, if the slice's files cannot be used; the caller then refuses the device.
 /// The number changes with this interface, so that guests of two releases fail to load together.
-GPUSLICE_EXPORT gpuslice::guest::Slice* gpuslice_slice_1() noexcept;
+GPUSLICE_EXPORT gpuslice::guest::Slice* gpuslice_slice_2() noexcept;
 
 /// The directory of this process's slice, or null.
 GPUSLICE_EXPORT const char* gpuslice_slice_dir() noexcept;

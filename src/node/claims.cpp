@@ -72,6 +72,8 @@ void add_result(const Options& options, const Fleet& fleet, const Json& result, 
   if (part == grant.parts.end()) part = grant.parts.insert(part, {&*card, {}, {0}});
   part->limit = std::min(part->limit + limit, total);
   part->cap.millionths = std::min(part->cap.millionths + cap, Fraction::kOne);
+  const double minimum = std::clamp(consumed(result, "minCompute").value_or(0), 0.0, 100.0);
+  part->minimum.millionths += static_cast<uint32_t>(minimum * Fraction::kOne / 100);
 }
 
 }  // namespace
@@ -101,6 +103,12 @@ Json offer(const Options& options, const Fleet& fleet, const Card& card) {
         {"value", std::to_string(compute)},
         {"requestPolicy",
          {{"default", "0"}, {"validRange", {{"min", "0"}, {"max", std::to_string(std::min(compute, 100U))}}}}}};
+    const std::string minimums = fmt::format("{:g}", kMostMinimums.percent());
+    if (!is_masked(card.device)) {
+      device["capacity"]["minCompute"] = {
+          {"value", minimums},
+          {"requestPolicy", {{"default", "0"}, {"validRange", {{"min", "0"}, {"max", minimums}}}}}};
+    }
     devices.push_back(device);
   }
   return {{"driver", kDriverName},
@@ -130,7 +138,7 @@ Grant read_claim(const Options& options, const Fleet& fleet, const Json& claim) 
   for (const Grant::Part& part : grant.parts) {
     if (grant.swap && (!can_swap(part.card->device) || part.card->handle == nullptr))
       throw Error("parameter swap: {} cannot swap: that needs CUDA and NVML", part.card->id);
-    if (const auto problem = unenforceable(part.card->device, part.cap, grant.weight, grant.priority))
+    if (const auto problem = unenforceable(part.card->device, part.cap, part.minimum, grant.weight, grant.priority))
       throw Error("{}: {}", problem->setting, problem->cause);
   }
   return grant;

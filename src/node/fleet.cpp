@@ -112,7 +112,7 @@ void Fleet::locate_hsa(Card& card, const devices::PciAddress& place) const {
   card.numa = devices::numa_node(place);
   card.minor = devices::render_minor(place);
   const Fraction cap{std::clamp(options_.cores_scaling.millionths / options_.split, 1U, Fraction::kOne)};
-  const auto problem = unenforceable(card.device, cap, kDefaultWeight, Priority::kNormal);
+  const auto problem = unenforceable(card.device, cap, {0}, kDefaultWeight, Priority::kNormal);
   if (problem && options_.mode != Mode::kDra) {
     throw Error("--device-split-count and --device-cores-scaling give each part a cap of {}: {}", to_string(cap),
                 problem->cause);

@@ -16,6 +16,7 @@ struct Grant {
     const Card* card;
     Bytes limit;
     Fraction cap;
+    Fraction minimum{0};
   };
 
   Key key;

@@ -42,6 +42,7 @@ void add_slice(Page& page, const Labels& labels, const LiveSlice& slice, const U
   page.add("slice_memory_used_bytes", "Memory in use, wherever it is", labels, use.memory);
   page.add("slice_memory_swapped_bytes", "The part of it on the host", labels, use.swap.swapped);
   page.add("slice_compute_cap_ratio", "The cap; 1 for none", labels, slice.cap(device).value());
+  page.add("slice_compute_min_ratio", "The minimum; 0 for none", labels, slice.minimum(device).value());
   page.add("slice_weight", "The weight", labels, slice.outermost().weight.get());
   page.add("slice_processes", "Processes that have loaded gpuslice; 0 in an image that cannot", labels,
            static_cast<double>(slice.processes.size()));

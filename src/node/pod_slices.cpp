@@ -76,7 +76,8 @@ Edits PodSlices::ensure(const Grant& grant) {
 
 void PodSlices::create(const Grant& grant) {
   admission::PodRequest request{id_of(grant.key), first_name(grant.key), {}, grant.weight, grant.priority, grant.swap};
-  for (const Grant::Part& part : grant.parts) request.parts.push_back({part.card->device, part.limit, part.cap});
+  for (const Grant::Part& part : grant.parts)
+    request.parts.push_back({part.card->device, part.limit, part.cap, part.minimum});
   const SliceDir dir = dir_of(grant.key);
   const File lock = registry_.lock();
   admit_pod(registry_, request);

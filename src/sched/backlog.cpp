@@ -2,18 +2,7 @@
 
 #include <algorithm>
 
-namespace gpuslice {
-namespace {
-
-constexpr Duration kMinCost = 2us;
-/// A kernel that waits for the host lasts as long as we hold the host; this keeps that from growing.
-constexpr Duration kMaxCost = 100ms;
-constexpr Duration kUnseenCost = 20ms;
-constexpr Duration kLongestBatch = 8ms;
-constexpr Duration kLongKernel = 1ms;
-constexpr int kBatchesInInFlight = 2;
-
-}  // namespace
+namespace gpuslice::sched {
 
 void CostTable::learn(WorkKey key, Duration cost) {
   Entry& entry = entries_[index(key)];
@@ -51,8 +40,8 @@ void Backlog::add_unseen(Time now) {
 bool Backlog::should_close(Duration max_in_flight) const {
   const Batch& open = batch(closed_);
   return closed_ + 1 < kBatches && open.predicted > Duration{} &&
-         (open.unseen || open.predicted >= std::min(max_in_flight / kBatchesInInFlight, kLongestBatch) ||
-          (open.guessed && open.predicted >= kLongestBatch / 4) || open.kind_count == open.kinds.size());
+         (open.unseen || open.predicted >= std::min(max_in_flight / 2, kLongestBatch) ||
+          (open.guessed && open.predicted >= kUnknownCost) || open.kind_count == open.kinds.size());
 }
 
 void Backlog::close() { ++closed_; }
@@ -112,4 +101,4 @@ bool Backlog::guessing() const {
   return false;
 }
 
-}  // namespace gpuslice
+}  // namespace gpuslice::sched

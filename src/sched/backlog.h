@@ -6,9 +6,9 @@
 #include <bit>
 #include <cstdint>
 
-#include "base/clock.h"
+#include "sched/tunables.h"
 
-namespace gpuslice {
+namespace gpuslice::sched {
 
 /// Equal for launches that should take about as long: the same code, on a similar amount of data.
 enum class WorkKey : uint64_t {};
@@ -20,12 +20,11 @@ inline WorkKey work_key(const void* code, uint64_t size) {
 
 class CostTable {
  public:
-  /// What work is taken to cost until it has been seen to finish.
-  static constexpr Duration kUnknown = 2ms;
-
   /// These may run beside `learn`; at worst they then give another key's cost.
   [[nodiscard]] bool knows(WorkKey key) const { return entries_[index(key)].key == key; }
-  [[nodiscard]] Duration cost(WorkKey key) const { return knows(key) ? entries_[index(key)].cost.load() : kUnknown; }
+  [[nodiscard]] Duration cost(WorkKey key) const {
+    return knows(key) ? entries_[index(key)].cost.load() : kUnknownCost;
+  }
   void learn(WorkKey key, Duration cost);
 
  private:
@@ -96,4 +95,4 @@ class Backlog {
   Time advanced_ = kLongAgo;
 };
 
-}  // namespace gpuslice
+}  // namespace gpuslice::sched

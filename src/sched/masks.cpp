@@ -53,11 +53,13 @@ void place_masks(Record& record, std::span<const Record> others) {
   }
 }
 
-std::optional<Unenforceable> unenforceable(const Device& device, Fraction cap, uint32_t weight, Priority priority) {
+std::optional<Unenforceable> unenforceable(const Device& device, Fraction cap, Fraction minimum, uint32_t weight,
+                                           Priority priority) {
   if (!is_masked(device)) return std::nullopt;
   const std::string name = printable(device.name());
   const std::string no_turns = fmt::format(
       "{} is an HSA device, whose work cannot be held back to take turns; give each slice a compute cap", name);
+  if (minimum.millionths != 0) return Unenforceable{"min-compute", no_turns};
   if (weight != kDefaultWeight) return Unenforceable{"weight", no_turns};
   if (priority != Priority::kNormal) return Unenforceable{"priority", no_turns};
   if (cap.whole() || pairs_under(device, cap) != 0) return std::nullopt;

@@ -18,11 +18,12 @@ std::vector<uint32_t> unit_mask(const Device& device, uint32_t first_pair, Fract
 void place_masks(Record& record, std::span<const Record> others);
 
 struct Unenforceable {
-  /// "compute", "weight" or "priority".
+  /// "compute", "min-compute", "weight" or "priority".
   std::string_view setting;
   std::string cause;
 };
 
-std::optional<Unenforceable> unenforceable(const Device& device, Fraction cap, uint32_t weight, Priority priority);
+std::optional<Unenforceable> unenforceable(const Device& device, Fraction cap, Fraction minimum, uint32_t weight,
+                                           Priority priority);
 
 }  // namespace gpuslice

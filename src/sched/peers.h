@@ -1,56 +1,49 @@
-// The slices on a device, as one process sees them at one moment.
+// The other processes on a device, as one process sees them at one moment.
 #pragma once
 
-#include <array>
 #include <span>
 
+#include "sched/tunables.h"
 #include "state/sched_entry.h"
-#include "state/shared_table.h"
 
-namespace gpuslice {
+namespace gpuslice::sched {
 
-/// How often a process with work rewrites its entry, at least.
-constexpr Duration kHeartbeat = 10ms;
-/// An entry that has not been rewritten for this long is that of a stopped, dead or idle process.
-constexpr Duration kEntryLifetime = 50ms;
+/// It is running, and has had work lately.
+bool live(Time now, const SchedEntry& process);
+/// It may want the device at any moment, if it has not ended.
+bool near(Time now, const SchedEntry& process);
+/// It could all but fill the device alone, or has yet to show that it could not.
+bool contends(const SchedEntry& process);
+/// A busy process's weight when overlapping use of the device is divided.
+double load(const SchedEntry& process);
 
-/// Whether a slice could all but fill the device alone. Only such slices take turns, or make others wait.
-bool contends(const SchedEntry& slice);
+/// A rival is a process of another slice of our priority, and a sibling is one of our own slice.
+struct Peers {
+  Peers() = default;
+  Peers(Time now, const SchedEntry& self, std::span<const SchedEntry> others);
 
-/// Whether a process of a higher priority than `priority` wants the device now.
-bool outranks(Time now, const SchedEntry& process, Priority priority);
-
-class Peers {
- public:
-  void gather(Time now, const SchedEntry& self, std::span<const SchedEntry> others);
-
-  /// The other processes of our own slice, merged; no flags if there are none.
-  SchedEntry siblings;
-  /// The other slices of our priority, each with its processes merged.
-  [[nodiscard]] std::span<const SchedEntry> rivals() const { return {rivals_.data(), rival_count_}; }
-
-  /// A higher slice wants the device now.
-  bool outranked = false;
-  /// Its work comes with pauses, in which a lower slice's would get in its way.
-  bool higher_pauses = false;
-  /// Slices that may want the device at any moment.
   bool higher_near = false;
   bool rival_near = false;
   bool lower_near = false;
-  /// Processes below the highest priority that wants the device, and that want it too; at least one.
-  int floor_sharers = 1;
-  /// The duty cycles of the other busy processes that are not below us, as a sum of fractions.
-  double others_load = 0;
+  /// Among the rivals that are near, and whose work no turns keep apart from ours.
+  uint32_t heaviest_rival = 0;
 
- private:
-  std::array<SchedEntry, SchedEntry::kMost> rivals_;
-  size_t rival_count_ = 0;
+  // The rest is about live processes.
+  bool higher_active = false;
+  bool higher_busy = false;
+  bool higher_contends = false;
+  /// One that is not below us nearly always has work, and no turns keep it apart from ours.
+  bool always_overlapped = false;
+  bool other_priority = false;
+  bool other_slice = false;
+  bool any_active = false;
+  bool any_owed = false;
+  /// The loads of the busy ones: those of a lower priority, and the others.
+  double lower_load = 0;
+  double other_load = 0;
+  int siblings_with_work = 0;
+  /// A high slice is near, and the other priority below it has work too.
+  bool floor_shared = false;
 };
 
-/// A busy process's weight when overlapping use of the device is divided.
-double load(const SchedEntry& entry);
-
-/// Adds a process's entry to its slice's.
-void merge(SchedEntry& slice, const SchedEntry& process);
-
-}  // namespace gpuslice
+}  // namespace gpuslice::sched

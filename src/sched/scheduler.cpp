@@ -1,299 +1,211 @@
 #include "sched/scheduler.h"
 
 #include <algorithm>
-#include <tuple>
 
-namespace gpuslice {
+namespace gpuslice::sched {
 namespace {
 
-/// After this long without work a slice starts afresh, with neither credit nor debt.
-constexpr Duration kAbsence = 1s;
-constexpr Duration kSeparation = 250ms;
-constexpr Duration kSettling = 10ms;
-/// With this many rivals, a round of full turns would take half a second.
-constexpr size_t kCrowd = 7;
-/// Work that outlasts its turn by this much shares the device with the next turn.
-constexpr Duration kMaxOverrun = 60ms;
-/// A probe that has not had the device to itself by then is given up.
-constexpr Duration kMaxProbe = 60ms;
-/// The work that the floor lets through at a time.
-constexpr Duration kFloorBurst = 250us;
-
-/// By then the hardware has switched to a higher slice, and work that is queued waits for its burst to end.
-constexpr Duration kSwitchTime = 500us;
-
-constexpr Duration kBrakedPeriod = 3ms;
-constexpr Duration kRelaxedPeriod = 2ms;
-constexpr Duration kTrackedPeriod = 1ms;
-constexpr Duration kFinePeriod = 60us;
-
-double nanoseconds(Duration duration) { return static_cast<double>(duration.count()); }
+Bound least(std::initializer_list<Bound> bounds) { return std::ranges::min(bounds, {}, &Bound::in_flight); }
 
 }  // namespace
 
 Duration Scheduler::observe(Time now, const Sample& sample) {
-  const bool alone = !peers_.rival_near && !peers_.higher_near && !peers_.lower_near;
-  const bool exclusive = peers_.others_load == 0 && unhindered_ && (entry_.is(SchedEntry::kTurn) || alone);
-  // A sample that began before the device was ours alone would count the wait for it as work.
-  if (!exclusive) exclusive_since_ = now;
-  load_.observe(now, sample.elapsed, sample.busy_for, exclusive && now - sample.elapsed >= exclusive_since_);
-  load_.note_sample(sample.busy || entry_.is(SchedEntry::kWaiting));
-  if (sample.busy || sample.launched) {
-    load_.note_work(now);
-  } else {
-    load_.note_idle();
+  const bool none_busy = peers_.lower_load + peers_.other_load == 0;
+  if (plan_.bound.holds() || !none_busy || (peers_.any_active && !entry_.is(SchedEntry::kTurn))) {
+    exclusive_since_.reset();
+  } else if (!exclusive_since_) {
+    exclusive_since_ = now;  // this sample would count the wait for the device as work
+  } else if (load_.saturated() || sample.busy || sample.launched) {  // the time between bursts says nothing of them
+    load_.note_exclusive(now, sample.elapsed, sample.busy_for);
   }
+  load_.note_sample(sample.busy || entry_.is(SchedEntry::kWaiting));
+  idle_ = !sample.busy && !sample.launched;
+  if (!idle_) worked_at_ = now;
   entry_.set(SchedEntry::kBusy, sample.busy);
-  backlog_ = sample.backlog;
+  in_flight_ = sample.in_flight;
 
-  const Duration used = scale(sample.busy_for, share());
-  virtual_time_ += nanoseconds(used) / entry_.weight;
+  const Duration used = charge(sample);
+  // Time that a minimum demands is outside the turns, or the slice would owe it to its rivals.
+  if (!deficit_.owed()) virtual_time_ += ratio(used, 1ns) / entry_.weight;
   return used;
 }
 
-Scheduler::Plan Scheduler::decide(Time now, std::span<const SchedEntry> others, const Inputs& inputs) {
-  refresh_entry(now, inputs);
-  peers_.gather(now, entry_, others);
-  const auto rivals = peers_.rivals();
-  const bool contest = contends(own_slice()) || std::any_of(rivals.begin(), rivals.end(), contends);
-  align_virtual_time(now, contest);
+Duration Scheduler::charge(const Sample& sample) {
+  // With nobody else at work it must be present. If samples say otherwise, a cap cannot rest on them.
+  if (sample.present && (*sample.present || !peers_.any_active))
+    trust_ += ((*sample.present ? 1 : 0) - trust_) * ratio(sample.elapsed, sample.elapsed + kTrustMemory);
+  if (plan_.presence_for && sample.busy) blind_ = !sample.present || trust_ < kLeastTrust;
+  if (plan_.presence_for && !blind_) {
+    const Duration used = sample.present.value_or(false) ? sample.elapsed : Duration{};
+    if (sample.busy)
+      share_ += (ratio(used, sample.elapsed) - share_) * ratio(sample.elapsed, sample.elapsed + kHeartbeat);
+    deficit_.note_use(used);
+    return used;
+  }
+  // Where time slices differ by priority, there is no telling whether the driver honours them. So a cap is charged
+  // the most that the process may have had, and a minimum the least.
+  const bool unequal = inputs_.usual_time_slice > Duration{};
+  share_ = load(entry_) / (load(entry_) + peers_.other_load + (unequal ? 0 : peers_.lower_load));
+  const Duration used = scale(sample.busy_for, share_);
+  const double certain = peers_.higher_contends ? 0 : kBlindPart;
+  deficit_.note_use(unequal && peers_.higher_active ? scale(used, certain) : used);
+  return used;
+}
 
-  Plan plan;
-  if (contest && !rivals.empty() && contends(own_slice())) {
-    plan.max_in_flight = contender_max_in_flight(now, inputs);
-  } else {
-    // A slice that goes over its cap keeps the turn until its work has drained.
-    if (!inputs.over_cap || !entry_.is(SchedEntry::kBusy) || rivals.empty() || budget(true) < -kMaxOverrun) {
-      entry_.set(SchedEntry::kTurn, false);
-    }
-    if (contest && !rivals.empty()) plan.max_in_flight = bystander_max_in_flight(now);
-  }
-  // Work in flight cannot be called back, so a slice that expects company does not queue far ahead.
-  const bool expects_company = inputs.weight != kDefaultWeight || inputs.priority == Priority::kLow;
-  if (peers_.rival_near || expects_company) plan.max_in_flight = std::min(plan.max_in_flight, kLooseInFlight);
-  if (inputs.cap_room < kForever)
-    plan.max_in_flight = std::min({plan.max_in_flight, kLooseInFlight, kInFlight + inputs.cap_room});
-  if (peers_.higher_near) {
-    if (!peers_.outranked && !inputs.over_cap)
-      plan.braked_max_in_flight = std::min(plan.max_in_flight, kBrakedInFlight);
-    plan.max_in_flight = std::min(plan.max_in_flight, kOutrankedInFlight);
-  }
-  if (peers_.outranked) {
-    plan.max_in_flight = floor_max_in_flight(now, inputs.wants);
-  } else {
-    floor_at_.reset();
-  }
-  if (waiting_since_ && now - *waiting_since_ > kMaxWait)
-    plan.max_in_flight = std::max(plan.max_in_flight, kOutrankedInFlight);
-  if (inputs.over_cap) plan.max_in_flight = {};
+const Plan& Scheduler::decide(Time now, std::span<const SchedEntry> others, const Inputs& inputs) {
+  const Duration elapsed = now - entry_.heartbeat;
+  inputs_ = inputs;
+  const Bound by_cap = cap_bound(now);
+  if (elapsed > kEntryLifetime) entry_.flags = 0;  // it was stopped, or asleep for want of work
+  refresh_entry(now, elapsed);
+  peers_ = Peers(now, entry_, others);
+  accrue_minimum(elapsed);
 
-  unhindered_ = plan.max_in_flight > Duration{} && !peers_.outranked;
-  const bool waiting = inputs.wants && !inputs.over_cap && plan.max_in_flight == Duration{};
+  FairShare fair_share(now, entry_, others, peers_.higher_near);
+  Bound by_others = least({priority_bound(), minimum_bound(), fair_share_bound(now, fair_share)});
+  const bool overdue = waiting_since_ && now - *waiting_since_ > kMaxWait;
+  if (deficit_.owed() || overdue) by_others = {kTightInFlight, "minimum"};
+  plan_.bound = least({by_cap, by_others});
+
+  const bool waiting = inputs.wants && by_others.holds() && !by_cap.holds();
   if (waiting && !waiting_since_) waiting_since_ = now;
   if (!inputs.wants) waiting_since_.reset();
   entry_.set(SchedEntry::kWaiting, waiting);
-  if (inputs.wants && plan.max_in_flight > Duration{}) {
-    if (!entry_.is(SchedEntry::kActive)) burst_since_ = now;
-    load_.note_work(now);
+  if (inputs.wants && !plan_.bound.holds()) {
+    idle_ = false;
     entry_.set(SchedEntry::kActive, true);
   }
 
-  plan.tracked = plan.max_in_flight < kForever || peers_.lower_near;
-  plan.lenient = plan.max_in_flight == kLooseInFlight && !contest && !peers_.lower_near && inputs.cap_room == kForever;
-  plan.retry_after = floor_at_ ? std::clamp(*floor_at_ - now, kFinePeriod, kHeartbeat) : kHeartbeat;
-  plan.sample_period = sample_period(now, plan);
-  // The monitor decides at each sample, so launching threads seldom have to.
-  plan.valid_for = peers_.higher_near ? kOutrankedInFlight / 4 : 2 * plan.sample_period;
-  return plan;
+  plan_.counting = plan_.bound.in_flight == kForever ? Counting::kNone : Counting::kAll;
+  if (plan_.bound.in_flight == kLooseInFlight && by_cap.in_flight == kForever) plan_.counting = Counting::kLongLaunches;
+  plan_.time_slice = time_slice();
+  plan_samples(fair_share);
+  return plan_;
 }
 
-void Scheduler::launched(Time now, Duration cost) {
-  load_.note_work(now);
+void Scheduler::launched(Time now) {
+  idle_ = false;
+  worked_at_ = launched_at_ = now;
   waiting_since_.reset();
-  if (!floor_at_) return;
-  floor_left_ -= cost;
-  *floor_at_ += scale(cost, peers_.floor_sharers / kFloor);
+  deficit_.note_launch(outranked());
 }
 
-bool Scheduler::concerns_others(const SchedEntry& before) const {
-  uint8_t matters = SchedEntry::kTurn | SchedEntry::kSaturated | SchedEntry::kUnsure;
-  if (peers_.lower_near) matters |= SchedEntry::kActive;
-  if (!entry_.is(SchedEntry::kTurn)) matters |= SchedEntry::kWaiting;
-  const bool entries = peers_.lower_near && entry_.is(SchedEntry::kActive) && !before.is(SchedEntry::kActive);
-  return entries || (before.flags & ~entry_.flags & matters) != 0;
-}
+void Scheduler::refresh_entry(Time now, Duration elapsed) {
+  if (!resume_at_) load_.note_demand(now, elapsed, entry_.has_work());
 
-void Scheduler::refresh_entry(Time now, const Inputs& inputs) {
-  const Duration elapsed = now - entry_.heartbeat;
-  const bool absent = elapsed > kEntryLifetime;  // stopped, or asleep for want of work
-  // In a turn, its duty cycle decides. Samples often miss a job that waits after each short kernel.
-  const bool hungry = entry_.is(SchedEntry::kBusy | SchedEntry::kWaiting) ||
-                      (entry_.is(SchedEntry::kTurn) && entry_.is(SchedEntry::kActive));
-  if (!inputs.over_cap) load_.note_appetite(now, elapsed, !absent && hungry);
-  if (absent) entry_.set(SchedEntry::kTurn, false);
-  returning_ = absent;
-
-  const Time last_active = inputs.wants ? now : std::max(load_.last_work(), entry_.last_active);
-  if (last_active - entry_.last_active > kAbsence || inputs.priority != entry_.priority ||
-      inputs.weight != entry_.weight) {
-    entry_.active_since = now;
-  }
+  const Time last_active = inputs_.wants ? now : std::max(worked_at_, entry_.last_active);
+  const bool changed = inputs_.priority != entry_.priority || inputs_.weight != entry_.weight;
+  if (changed || last_active - entry_.last_active > kAbsence) entry_.active_since = now;
   entry_.heartbeat = now;
   entry_.last_active = last_active;
-  entry_.weight = inputs.weight;
-  entry_.priority = inputs.priority;
+  entry_.weight = inputs_.weight;
+  entry_.priority = inputs_.priority;
   entry_.virtual_time = virtual_time_;
   entry_.duty_cycle = static_cast<uint16_t>(std::min(load_.duty_cycle(), 1.0) * 100);
-  entry_.set(SchedEntry::kActive, load_.active(now));
-  entry_.set(SchedEntry::kSaturated, load_.saturated() && !inputs.over_cap);
+  entry_.set(SchedEntry::kActive, !idle_ || now - worked_at_ < kShortPause);
+  entry_.set(SchedEntry::kSaturated, load_.saturated() && !resume_at_);
   entry_.set(SchedEntry::kUnsure, load_.unsure());
-  entry_.set(SchedEntry::kPauses, load_.pauses(now));
-  if (inputs.table_damaged) had_rivals_at_ = kLongAgo;
 }
 
-SchedEntry Scheduler::own_slice() const {
-  SchedEntry slice = entry_;
-  if (peers_.siblings.slice != 0) merge(slice, peers_.siblings);
-  slice.virtual_time = entry_.virtual_time;
-  return slice;
+/// A slice's processes divide its minimum. The floor goes with the turn.
+void Scheduler::accrue_minimum(Duration elapsed) {
+  double floor = peers_.floor_shared ? kFloor / 2 : kFloor;
+  if (!peers_.higher_near || waits_for_turn_) floor = 0;
+  const double share = std::max(floor, inputs_.minimum / (1 + peers_.siblings_with_work));
+  deficit_.accrue(entry_.has_work() ? scale(elapsed, share) : Duration{}, outranked());
+  entry_.set(SchedEntry::kOwed, deficit_.owed() && !resume_at_ && (inputs_.wants || entry_.is(SchedEntry::kActive)));
 }
 
-void Scheduler::align_virtual_time(Time now, bool contest) {
-  const SchedEntry slice = own_slice();
-  const SchedEntry* slowest = nullptr;
-  const SchedEntry* senior = &slice;
-  for (const SchedEntry& rival : peers_.rivals()) {
-    if (contends(rival) && (slowest == nullptr || rival.virtual_time < slowest->virtual_time)) slowest = &rival;
-    if (std::tie(rival.active_since, rival.slice) < std::tie(senior->active_since, senior->slice)) senior = &rival;
+/// A short time slice keeps a process out of the way of a higher one's bursts. It is held only for a higher one that
+/// could use the whole device, or where there is no time slice.
+bool Scheduler::outranked() const {
+  return peers_.higher_contends || (peers_.higher_busy && inputs_.usual_time_slice == Duration{});
+}
+
+Bound Scheduler::cap_bound(Time now) {
+  // The rest is not extended while the slice is in credit: a sibling's use could put it off for good.
+  if (inputs_.paid_until > now) {
+    resume_at_ = inputs_.paid_until + kExtraRest;
+  } else if (resume_at_ && now >= std::min(*resume_at_, inputs_.paid_until + kExtraRest)) {
+    resume_at_.reset();
   }
+  if (inputs_.cap_room == kForever) return {};
+  return {resume_at_ ? Duration{} : std::min(kLooseInFlight, kTightInFlight + inputs_.cap_room), "cap"};
+}
 
+Bound Scheduler::priority_bound() const {
+  // If it cannot tell what it gets beside the higher one, it waits until it is owed the device alone.
+  if (outranked() && (deficit_.amount() <= Duration{} || blind_)) return {{}, "priority"};
+  if (peers_.higher_near && inputs_.usual_time_slice == Duration{}) return {kUninterruptedInFlight, "priority"};
+  if (outranked()) return {kTightInFlight, "priority"};
+  return {peers_.higher_near || inputs_.priority == Priority::kLow ? kLooseInFlight : kForever, "priority"};
+}
+
+Bound Scheduler::minimum_bound() const {
+  if (peers_.any_owed) return {{}, "minimum"};
+  return {peers_.lower_near ? kLooseInFlight : kForever, "minimum"};
+}
+
+Bound Scheduler::fair_share_bound(Time now, FairShare& fair_share) {
   // Slices that could not see each other owe each other nothing.
-  const bool reunited = now - had_rivals_at_ > kSeparation;
-  if (!peers_.rivals().empty()) had_rivals_at_ = now;
+  const bool steady = had_rivals_ && entry_.is(SchedEntry::kActive | SchedEntry::kWaiting);
+  had_rivals_ = fair_share.has_rivals();
+  // A sibling may be making the same correction, and only one of us must.
+  const double aligned = fair_share.aligned_virtual_time(steady);
+  if (virtual_time_.compare_exchange_strong(entry_.virtual_time, aligned)) entry_.virtual_time = aligned;
 
-  double aligned = entry_.virtual_time;
-  if (!contest || now - slice.active_since < kSettling) {
-    // Only juniors copy, so two slices never swap their values.
-    const bool follow_slowest = contest && slowest != nullptr && now - slowest->active_since >= kSettling;
-    aligned = follow_slowest ? slowest->virtual_time : senior->virtual_time;
-  } else if (slowest != nullptr && (!contends(slice) || reunited)) {
-    aligned = std::max(aligned, slowest->virtual_time);
-  } else if (slowest != nullptr &&
-             (returning_ || !slice.is(SchedEntry::kBusy | SchedEntry::kWaiting | SchedEntry::kTurn))) {
-    aligned = std::max(aligned, slowest->virtual_time - nanoseconds(kLead) / std::max(entry_.weight, slowest->weight));
-  }
-  virtual_time_ += aligned - entry_.virtual_time;
-  entry_.virtual_time = aligned;
+  const Duration in_flight = fair_share.bound({inputs_.wants, in_flight_, launched_at_});
+  waits_for_turn_ = fair_share.mode() == Mode::kTakingTurns && !entry_.is(SchedEntry::kTurn);
+  if (probing(entry_) && now - entry_.turn_since > kMaxProbe) load_.assume_dense(now);
+  const bool expects_turns = peers_.rival_near || inputs_.weight != kDefaultWeight;
+  return {std::min(in_flight, expects_turns ? kLooseInFlight : kForever), "weight"};
 }
 
-/// The device time that this slice may still use before it is too far ahead of a contender.
-Duration Scheduler::budget(bool against_waiting_only) const {
-  // Below a higher priority, whose bursts already cost switches, turns are longer. In a crowd they are shorter.
-  const Duration lead = peers_.higher_near ? 2 * kLead : peers_.rivals().size() >= kCrowd ? kLead * 2 / 3 : kLead;
-  double least = nanoseconds(kForever);
-  for (const SchedEntry& rival : peers_.rivals()) {
-    if (!contends(rival) || (against_waiting_only && !rival.is(SchedEntry::kWaiting))) continue;
-    const double allowed = rival.virtual_time + nanoseconds(lead) / std::max(entry_.weight, rival.weight);
-    least = std::min(least, (allowed - entry_.virtual_time) * entry_.weight);
+Duration Scheduler::time_slice() const {
+  const Duration usual = inputs_.usual_time_slice;
+  if (usual == Duration{}) return {};
+  if (peers_.higher_near) {
+    Duration length = peers_.always_overlapped ? kShortTimeSlice : kShortestTimeSlice;
+    // With the usual length it would get half. Fewer, longer slices cost the higher one fewer switches.
+    if (outranked()) length = std::max(length, scale(usual, 2 * inputs_.minimum));
+    while (deficit_.amount() > length * kDeficitInTimeSlices) length *= 2;
+    return std::min(length, usual);
   }
-  return scale(1ns, std::max(least, -nanoseconds(kForever)));
+  if (peers_.heaviest_rival > entry_.weight && contends(entry_)) {
+    return std::min(std::max(usual * entry_.weight / peers_.heaviest_rival, kShortTimeSlice), usual);
+  }
+  return peers_.lower_near && !peers_.rival_near ? std::max(usual, kLongTimeSlice) : usual;
 }
 
-bool Scheduler::next_in_line() const {
-  const auto rivals = peers_.rivals();
-  return std::none_of(rivals.begin(), rivals.end(), [&](const SchedEntry& rival) {
-    return contends(rival) && rival.is(SchedEntry::kWaiting) &&
-           std::tie(rival.virtual_time, rival.slice) < std::tie(entry_.virtual_time, entry_.slice);
-  });
+void Scheduler::plan_samples(const FairShare& fair_share) {
+  const bool turns_nearby = fair_share.mode() != Mode::kOverlapping;
+  plan_.exact = plan_.counting == Counting::kAll || turns_nearby || peers_.other_priority;
+
+  plan_.presence_for.reset();
+  if (inputs_.usual_time_slice > Duration{} && peers_.other_slice) {
+    plan_.presence_for = plan_.time_slice < inputs_.usual_time_slice && peers_.any_active ? kSwitchIn : Duration{};
+  }
+
+  plan_.sample_period = plan_.counting == Counting::kAll ? kCountedPeriod : kRelaxedPeriod;
+  if (plan_.exact && exclusive_since_ && load_.saturated() && load_.unsure()) {
+    plan_.sample_period = kFinePeriod;
+  } else if (entry_.is(SchedEntry::kTurn) && entry_.is(SchedEntry::kBusy)) {
+    // The next slice waits for the moment at which the turn can be handed on.
+    const Duration early = peers_.higher_near ? Duration{} : kHandover / 2;
+    const Duration until = std::max(fair_share.turn_left(), in_flight_) - early;
+    plan_.sample_period = std::clamp(until / 2, kFinePeriod, plan_.sample_period);
+  }
 }
 
-/// If two took the turn at once, the earlier has it.
-const SchedEntry* Scheduler::rival_with_turn() const {
-  const SchedEntry slice = own_slice();
-  for (const SchedEntry& rival : peers_.rivals()) {
-    if (!rival.is(SchedEntry::kTurn)) continue;
-    if (!slice.is(SchedEntry::kTurn) ||
-        std::tie(rival.turn_since, rival.slice) < std::tie(slice.turn_since, slice.slice)) {
-      return &rival;
-    }
-  }
-  return nullptr;
+bool Scheduler::should_publish(const SchedEntry& published) const {
+  return entry_.flags != published.flags || entry_.heartbeat - published.heartbeat >= kHeartbeat / 2;
 }
 
-Duration Scheduler::contender_max_in_flight(Time now, const Inputs& inputs) {
-  const bool wants = inputs.wants && !inputs.over_cap;
-  const Duration left = budget(true);
-  if (rival_with_turn() != nullptr) {
-    entry_.set(SchedEntry::kTurn, false);
-    return {};
-  }
-  if (!entry_.is(SchedEntry::kTurn)) {
-    const bool joins_sibling = peers_.siblings.is(SchedEntry::kTurn) && left > Duration{};
-    if (!wants || !(joins_sibling || next_in_line())) return {};
-    entry_.set(SchedEntry::kTurn, true);
-    entry_.turn_since = joins_sibling ? peers_.siblings.turn_since : now;
-  }
-
-  if (entry_.is(SchedEntry::kUnsure) && entry_.is(SchedEntry::kSaturated)) {
-    if (now - entry_.turn_since > kMaxProbe) load_.assume_dense(now);
-    return kBorrowedInFlight * 4;
-  }
-  // Two lower slices' kernels would each delay a higher slice by one of the hardware's time slices.
-  if (!peers_.higher_near && entry_.is(SchedEntry::kBusy) && left <= backlog_ && backlog_ <= kHandover) {
-    entry_.set(SchedEntry::kTurn, false);
-    return {};
-  }
-  if (left <= Duration{}) {
-    if (!entry_.is(SchedEntry::kBusy) || left < -kMaxOverrun) entry_.set(SchedEntry::kTurn, false);
-    return {};
-  }
-  if (!wants && !entry_.is(SchedEntry::kActive)) {
-    entry_.set(SchedEntry::kTurn, false);
-    return {};
-  }
-  const Duration lead_left = budget(false);
-  return lead_left == kForever ? kLooseInFlight : std::min({kInFlight, left, std::max(kBorrowedInFlight, lead_left)});
+bool Scheduler::should_wake(const SchedEntry& published) const {
+  uint8_t awaited = SchedEntry::kTurn | SchedEntry::kUnsure | SchedEntry::kOwed;
+  if (!entry_.is(SchedEntry::kTurn)) awaited |= SchedEntry::kWaiting;
+  if (peers_.lower_near && inputs_.usual_time_slice == Duration{}) awaited |= SchedEntry::kBusy;
+  return (published.flags & ~entry_.flags & awaited) != 0;
 }
 
-/// A slice that does not contend runs beside the turns, unless it gets more than its weight allows.
-Duration Scheduler::bystander_max_in_flight(Time now) const {
-  const SchedEntry* holder = rival_with_turn();
-  const bool probe = holder != nullptr && holder->is(SchedEntry::kUnsure) && holder->is(SchedEntry::kSaturated) &&
-                     now - holder->turn_since < kMaxProbe;
-  const auto rivals = peers_.rivals();
-  const bool wanted = std::any_of(rivals.begin(), rivals.end(), [](const SchedEntry& rival) {
-    return contends(rival) && rival.is(SchedEntry::kActive | SchedEntry::kWaiting);
-  });
-  return probe || (wanted && budget(false) < -kLead) ? Duration{} : kLooseInFlight;
-}
-
-Duration Scheduler::floor_max_in_flight(Time now, bool wants) {
-  const Duration interval = scale(kFloorBurst, peers_.floor_sharers / kFloor);
-  if (!floor_at_) {
-    floor_at_ =
-        now + (peers_.higher_pauses || !entry_.is(SchedEntry::kActive | SchedEntry::kTurn) ? interval : kSwitchTime);
-    floor_left_ = {};
-  }
-  if (wants && floor_left_ <= Duration{} && now >= *floor_at_) {
-    floor_at_ = std::max(*floor_at_, now - kEntryLifetime / 2);
-    floor_left_ = kFloorBurst;
-  }
-  return floor_left_ > Duration{} ? kOutrankedInFlight : Duration{};
-}
-
-Duration Scheduler::sample_period(Time now, const Plan& plan) const {
-  if (!plan.strict()) return kRelaxedPeriod;
-  // Lower slices wait for the end of a short burst, which must be seen at once.
-  if (peers_.lower_near && entry_.is(SchedEntry::kActive) && !load_.pauses(now) && now - burst_since_ < kInFlight) {
-    return kFinePeriod;
-  }
-  const bool queues_ahead = plan.braked_max_in_flight > Duration{} && backlog_ > kBrakedPeriod && !peers_.lower_near;
-  const Duration longest = queues_ahead ? kBrakedPeriod : kTrackedPeriod;
-  if (!entry_.is(SchedEntry::kTurn)) return peers_.lower_near ? kTrackedPeriod / 2 : longest;
-  if (entry_.is(SchedEntry::kUnsure)) return 2 * kFinePeriod;
-  const Duration left = entry_.is(SchedEntry::kSaturated) && entry_.is(SchedEntry::kBusy) ? budget(true) : Duration{};
-  const Duration early = peers_.higher_near ? Duration{} : kHandover / 2;
-  return std::clamp((std::max(left, backlog_) - early) / 2, kFinePeriod, longest);
-}
-
-}  // namespace gpuslice
+}  // namespace gpuslice::sched

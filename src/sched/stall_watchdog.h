@@ -3,29 +3,26 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "base/clock.h"
+#include "sched/tunables.h"
 
-namespace gpuslice {
+namespace gpuslice::sched {
 
 /// Running work may be waiting for the very thread that is held, or for what it would launch. So when
 /// work stalls, launches are let through: one, then four times as many each time the stall outlasts
 /// our patience again. Work that ends while the thread is held was merely long, and makes us more patient.
 class StallWatchdog {
  public:
-  static constexpr Duration kInitial = 1s;
-  static constexpr Duration kMost = 30s;
-
   /// For a thread that has been held for `held`, while the oldest running work is `stall` old.
   bool lets_through(Duration held, Duration stall) {
     if (stall < last_stall_) {
-      if (held > kLongHold) patience_ = std::clamp(2 * last_stall_, patience_, kMost);
+      if (held > 2 * kHeartbeat) patience_ = std::clamp(2 * last_stall_, patience_, kMostPatience);
       grant_ = 1;
       granted_ = 0;
     }
     last_stall_ = stall;
     if (granted_ == 0 && held >= patience_ && stall >= patience_) {
       granted_ = grant_;
-      grant_ = std::min(4 * grant_, kMostGranted);
+      grant_ = std::min<uint64_t>(4 * grant_, UINT32_MAX);
     }
     if (granted_ == 0) return false;
     --granted_;
@@ -36,13 +33,10 @@ class StallWatchdog {
   [[nodiscard]] bool exhausted() const { return grant_ > 64; }
 
  private:
-  static constexpr Duration kLongHold = 20ms;
-  static constexpr uint64_t kMostGranted = uint64_t{1} << 40;
-
-  Duration patience_ = kInitial;
+  Duration patience_ = kLeastPatience;
   Duration last_stall_{};
   uint64_t grant_ = 1;
   uint64_t granted_ = 0;
 };
 
-}  // namespace gpuslice
+}  // namespace gpuslice::sched

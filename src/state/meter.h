@@ -31,7 +31,7 @@ class Meter {
   void add_held(Time from, Time to);
   void add_moving(Duration time) { moving_ += time.count(); }
   void note_refusal() { ++refusals_; }
-  void note_tracked(Time now) { tracked_at_.store(now); }
+  void note_exact(Time now) { exact_at_.store(now); }
 
   [[nodiscard]] Duration used() const { return Duration(used_.load()); }
   [[nodiscard]] Duration held() const { return Duration(held_.load()); }
@@ -39,7 +39,7 @@ class Meter {
   [[nodiscard]] Duration moving() const { return Duration(moving_.load()); }
   /// Allocations that the limit has refused.
   [[nodiscard]] uint64_t refusals() const { return refusals_; }
-  [[nodiscard]] bool tracked_recently(Time now) const { return tracked_at_.load() > now - kWindow; }
+  [[nodiscard]] bool exact_recently(Time now) const { return exact_at_.load() > now - kWindow; }
   /// The part of the device's time used over the last kWindow, or since `started` if that is later.
   [[nodiscard]] double recent_use(Time now, Time started) const;
 
@@ -51,7 +51,7 @@ class Meter {
 
   std::atomic<Time> paid_until_;
   std::atomic<Time> held_until_;
-  std::atomic<Time> tracked_at_;
+  std::atomic<Time> exact_at_;
   std::atomic<double> virtual_time_;
   std::atomic<int64_t> used_;
   std::atomic<int64_t> held_;

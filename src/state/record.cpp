@@ -21,14 +21,16 @@ std::optional<size_t> Record::find(const Uuid& uuid) const {
 }
 
 Record Record::read(const File& file, const std::string& path) {
-  Record record;
-  const bool whole = file.read(writable_bytes_of(record)) == sizeof record;
+  Record record{.extension_size = 0};
+  const size_t size = file.read(writable_bytes_of(record));
+  const bool whole = size == (record.extension_size != 0 ? sizeof record : offsetof(Record, extension_size));
   record.tag.require(kTag, path);
   const auto is_zero = [](const Setting<Fraction>& each) { return each.get().millionths == 0; };
   const bool sound =
       whole && record.device_count >= 1 && record.device_count <= kMaxDevices && record.name_bytes.back() == '\0' &&
       record.cap.get().millionths != 0 &&
       std::none_of(record.device_caps.begin(), record.device_caps.begin() + record.device_count, is_zero) &&
+      std::ranges::all_of(record.minimums, [](const auto& each) { return each.get() <= kMostMinimums.millionths; }) &&
       record.weight.get() >= 1 && record.weight.get() <= kMaxWeight && record.priority.get() <= Priority::kHigh;
   const std::string name = sound ? record.name() : "";
   if (name.empty() || !std::all_of(name.begin(), name.end(), is_name_character)) {

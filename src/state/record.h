@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <optional>
 #include <span>
 #include <string>
@@ -75,15 +76,23 @@ struct Record {
   /// A container can have unequal parts of its devices.
   std::array<Setting<Fraction>, kMaxDevices> device_caps{};
 
+  /// The bytes that follow. A record may end before this field, and then they all read as zero.
+  uint32_t extension_size = sizeof(uint32_t) * kMaxDevices;
+  /// The minimum on each device, in millionths.
+  std::array<Setting<uint32_t>, kMaxDevices> minimums{};
+
   [[nodiscard]] std::string name() const { return name_bytes.data(); }
   [[nodiscard]] std::span<const SliceDevice> devices() const { return {device_array.data(), device_count}; }
   [[nodiscard]] Fraction cap_on(size_t device) const { return std::min(cap.get(), device_caps[device].get()); }
+  [[nodiscard]] Fraction minimum_on(size_t device) const { return {minimums[device].get()}; }
   [[nodiscard]] std::optional<size_t> find(const Uuid& uuid) const;
 
   /// A checked copy: the file may be another user's.
   static Record read(const File& file, const std::string& path);
 };
 
-static_assert(sizeof(Record) == 128 + kMaxDevices * 132);
+static_assert(offsetof(Record, extension_size) == 128 + kMaxDevices * 132);
+// A mapping reads zeros past the file's end only within its last page.
+static_assert(sizeof(Record) <= 4096);
 
 }  // namespace gpuslice

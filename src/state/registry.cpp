@@ -97,6 +97,16 @@ Fraction LiveSlice::cap() const {
   return loosest;
 }
 
+Fraction LiveSlice::minimum(const Uuid& device) const {
+  return outermost().minimum_on(outermost().find(device).value_or(0));
+}
+
+Fraction LiveSlice::minimum() const {
+  Fraction least;
+  for (const SliceDevice& entry : record.devices()) least = std::min(least, minimum(entry.device.uuid));
+  return least;
+}
+
 bool LiveSlice::suspended() const {
   const auto is_suspended = [](const Record& slice) { return slice.suspended.get() != 0; };
   return is_suspended(record) || std::any_of(enclosing.begin(), enclosing.end(), is_suspended);

@@ -27,7 +27,10 @@ struct LiveSlice {
   [[nodiscard]] Fraction cap(const Uuid& device) const;
   /// The loosest of those.
   [[nodiscard]] Fraction cap() const;
-  /// Weight and priority are the outermost slice's.
+  [[nodiscard]] Fraction minimum(const Uuid& device) const;
+  /// The least of those.
+  [[nodiscard]] Fraction minimum() const;
+  /// Weight, priority and minimum are the outermost slice's.
   [[nodiscard]] const Record& outermost() const { return enclosing.empty() ? record : enclosing.back(); }
   [[nodiscard]] bool swappable() const { return outermost().swappable != 0; }
   [[nodiscard]] bool suspended() const;

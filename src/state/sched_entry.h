@@ -13,12 +13,13 @@ struct SchedEntry {
 
   enum Flag : uint8_t {
     kBusy = 1,       ///< has unfinished work on the device
-    kActive = 2,     ///< busy, or in one of its usual short pauses
+    kActive = 2,     ///< busy, or in a short pause
     kWaiting = 4,    ///< has work that only another slice holds back
-    kSaturated = 8,  ///< nearly always busy or waiting
+    kSaturated = 8,  ///< nearly always has work
     kUnsure = 16,    ///< `duty_cycle` is out of date
     kTurn = 32,      ///< has the turn, since `turn_since`
-    kPauses = 64,    ///< often pauses briefly between pieces of work
+    // 64 means nothing, but the format lets it be set.
+    kOwed = 128,  ///< is behind its minimum, so everyone else is to wait
   };
 
   /// The outermost slice's ID.
@@ -35,6 +36,7 @@ struct SchedEntry {
   uint16_t duty_cycle = 100;
 
   [[nodiscard]] bool is(uint8_t any_of) const { return (flags & any_of) != 0; }
+  [[nodiscard]] bool has_work() const { return is(kBusy | kWaiting); }
   void set(Flag flag, bool on) { flags = static_cast<uint8_t>(on ? flags | flag : flags & ~flag); }
 };
 

@@ -99,7 +99,6 @@ bool SharedTable<Row>::load(size_t& count) noexcept {
   image_.wake_futex = 0;
   const size_t size = std::max(file_.read(writable_bytes_of(image_)), offsetof(Image, entries));
   const size_t entries = (size - offsetof(Image, entries)) / sizeof(Entry);
-  damaged_ = written_ != 0 && (own_ >= entries || image_.entries[own_].checksum != written_);
   bool clean = true;
   count = 0;
   for (size_t number = 0; number < entries; ++number) {
@@ -123,6 +122,18 @@ std::span<const Row> SharedTable<Row>::read() noexcept {
 }
 
 template <class Row>
+std::span<const Row> SharedTable<Row>::read_living(const std::function<bool(const Row&)>& in_doubt) noexcept {
+  const size_t all = read().size();
+  size_t count = 0;
+  for (size_t index = 0; index < all; ++index) {
+    if (in_doubt(others_[index]) && !alive(index)) continue;
+    numbers_[count] = numbers_[index];
+    others_[count++] = others_[index];
+  }
+  return {others_.data(), count};
+}
+
+template <class Row>
 bool SharedTable<Row>::alive(size_t index) const noexcept {
   return file_.any_locked(numbers_[index], numbers_[index] + 1);
 }
@@ -131,7 +142,6 @@ template <class Row>
 void SharedTable<Row>::write(const Row& row, bool and_wake) noexcept {
   // A write that fails leaves a row that goes stale, and the others ignore it.
   const Entry entry{row, checksum(row)};
-  written_ = entry.checksum;
   const auto offset = static_cast<off_t>(offsetof(Image, entries) + own_ * sizeof(Entry));
   if (file_.write(bytes_of(entry), offset) && and_wake) wake_waiters();
 }

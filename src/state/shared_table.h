@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <span>
 #include <string>
 
@@ -40,8 +41,8 @@ class SharedTable {
   std::span<const Row> read() noexcept;
   /// Whether the process that wrote one of those rows still lives.
   [[nodiscard]] bool alive(size_t index) const noexcept;
-  /// Whether the last `read` found our own row changed.
-  [[nodiscard]] bool damaged() const { return damaged_; }
+  /// The same as `read`, less the rows that are `in_doubt` and whose writers have ended. Asking is a system call.
+  std::span<const Row> read_living(const std::function<bool(const Row&)>& in_doubt) noexcept;
   void write(const Row& row, bool and_wake) noexcept;
   /// Wakes those who wait.
   void wake_waiters() const noexcept;
@@ -71,8 +72,6 @@ class SharedTable {
   File file_;
   Mapping wake_futex_;
   size_t own_ = 0;
-  uint64_t written_ = 0;
-  bool damaged_ = false;
   Image image_;
   std::array<Row, Row::kMost> others_;
   std::array<uint16_t, Row::kMost> numbers_{};

@@ -13,7 +13,7 @@ std::vector<DeviceUse> read_use(const LiveSlice& slice) {
       const Meter& meter = ledger.meter(i);
       uses[i] = {ledger.used(i),
                  meter.recent_use(now, slice.record.started),
-                 !meter.tracked_recently(now),
+                 !meter.exact_recently(now),
                  meter.used(),
                  meter.held(),
                  ledger.swap_use(i),

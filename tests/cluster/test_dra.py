@@ -29,6 +29,20 @@ def test_a_claim_sets_memory_compute_weight_priority_and_swap(cluster):
     assert (whole["devices"][0]["memory_limit_bytes"], whole["compute_cap_percent"]) == (8 * GIB, None)
 
 
+def test_the_scheduler_counts_minimums(cluster):
+    cluster.install("dra", "gpus")
+    for name in "abc":
+        start(cluster, name, [{"memory": "64Mi", "minCompute": "60"}])
+        if name != "c":
+            cluster.output(name)
+    eventually(lambda: "cannot allocate all claims" in cluster.describe("c"), 60)
+    placed = [(each["devices"][0]["uuid"], each["compute_min_percent"]) for each in cluster.slices().values()]
+    assert sorted(placed) == [(GPU_A, 60), (GPU_B, 60)]
+
+    start(cluster, "d", [{"memory": "64Mi", "minCompute": "30", "compute": "20"}])
+    eventually(lambda: "a minimum of 30% is above the cap of 20%" in cluster.describe("d"), 60)
+
+
 def test_bad_parameters_fail_their_own_claim_with_a_message(cluster):
     cluster.install("dra", "pocl")
     bad = {

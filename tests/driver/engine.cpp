@@ -1,5 +1,6 @@
 #include "engine.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -11,6 +12,18 @@
 namespace test_driver {
 
 using namespace std::chrono_literals;
+
+namespace {
+
+/// Of each time slice, when there are several.
+constexpr Clock::duration kLost = 60us;
+
+Clock::duration time_slice() {
+  static auto* const set = static_cast<std::atomic<uint64_t>*>(dlsym(RTLD_DEFAULT, "test_driver_time_slice"));
+  return std::chrono::microseconds(set != nullptr ? set->load() : 2048);
+}
+
+}  // namespace
 
 Engine& Engine::get() {
   static auto* const engine = new Engine;
@@ -37,6 +50,10 @@ void Engine::submit(const std::shared_ptr<Lane>& lane, Work work) {
     }).detach();
   }
   advance();
+  if (busy_.empty() && !work.yields) {
+    const Round slices = round(lane->gpu, advanced_);
+    lane->starts_at = advanced_ + (slices.whole - slices.own) / 2;
+  }
   lane->work.push_back(std::move(work));
   busy_.insert(lane);
   announce(advanced_);
@@ -44,11 +61,12 @@ void Engine::submit(const std::shared_ptr<Lane>& lane, Work work) {
 
 void Engine::advance() {
   const auto now = Clock::now();
-  const auto elapsed = now - std::exchange(advanced_, now);
+  const auto before = std::exchange(advanced_, now);
   std::erase_if(busy_, [&](const std::shared_ptr<Lane>& lane) {
-    const auto& others = shared_->busy_at.at(lane->gpu);
-    const auto is_busy = [&](const auto& at) { return &at == &others[number_] || at.load() > now - 20ms; };
-    auto time = elapsed / std::count_if(others.begin(), others.end(), is_busy);
+    if (now < lane->starts_at) return false;
+    const Round slices = round(lane->gpu, now);
+    auto time = now - std::max(before, lane->starts_at);
+    if (slices.whole != slices.own) time = time * ((slices.own - kLost) / 1us) / (slices.whole / 1us);
     unspent_ = time;
     while (!lane->work.empty()) {
       Work& work = lane->work.front();
@@ -65,7 +83,26 @@ void Engine::advance() {
   if (ticking_) announce(now);
 }
 
+Engine::Round Engine::round(size_t gpu, Clock::time_point now) const {
+  Round slices{.own = time_slice(), .whole = time_slice()};
+  for (size_t number = 0; number < shared_->time_slices.size(); ++number) {
+    if (number == number_ || shared_->busy_at.at(gpu)[number].load() <= now - 20ms) continue;
+    const Clock::duration length = shared_->time_slices[number];
+    slices.whole += length;
+    if (number < number_) slices.before += length;
+  }
+  return slices;
+}
+
+Clock::time_point Engine::next_on(size_t gpu) const {
+  const auto now = Clock::now();
+  const Round slices = round(gpu, now);
+  const auto into_own = (now.time_since_epoch() - slices.before) % slices.whole;
+  return into_own < slices.own ? now : now + slices.whole - into_own;
+}
+
 void Engine::announce(Clock::time_point now) {
+  shared_->time_slices[number_] = time_slice();
   for (size_t gpu = 0; gpu < shared_->busy_at.size(); ++gpu) {
     const bool busy = std::any_of(busy_.begin(), busy_.end(),
                                   [&](const auto& lane) { return lane->gpu == gpu && !lane->work.front().yields; });
@@ -80,7 +117,7 @@ void Engine::wait(std::unique_lock<std::recursive_mutex>& lock, const std::funct
     for (const auto& lane : busy_) {
       std::chrono::nanoseconds left = lane->work.front().ready ? 200us : 0us;
       for (auto work = lane->work.begin(); work != lane->work.end() && left < soonest; ++work) left += work->length;
-      soonest = std::min(soonest, left);
+      soonest = std::min(soonest, left + std::max(lane->starts_at - Clock::now(), Clock::duration{}));
     }
     lock.unlock();
     const auto until = Clock::now() + std::min<std::chrono::nanoseconds>(soonest, 100us);

@@ -1,5 +1,5 @@
 // The test driver's GPUs. Work takes time, and processes that are busy on one GPU at once each advance
-// more slowly, as under the hardware's time slicing.
+// more slowly, in proportion to their time slices. Work on an idle process first waits half of the others' round.
 #pragma once
 
 #include <array>
@@ -21,13 +21,14 @@ struct Work {
   /// It does not end until this is true.
   std::function<bool()> ready;
   std::function<void()> finish;
-  /// It leaves the GPU to others while it waits.
+  /// It is a copy, which leaves the GPU to others.
   bool yields = false;
 };
 
 struct Lane {
   size_t gpu = 0;
   std::deque<Work> work;
+  Clock::time_point starts_at;
 };
 
 class Engine {
@@ -41,6 +42,8 @@ class Engine {
   void advance();
   /// For work that is finishing: when it would have finished, had anyone been looking.
   [[nodiscard]] Clock::time_point reached() const { return advanced_ - unspent_; }
+  /// When the process is next on the GPU, which may be now.
+  [[nodiscard]] Clock::time_point next_on(size_t gpu) const;
   /// Releases `lock` while it sleeps.
   void wait(std::unique_lock<std::recursive_mutex>& lock, const std::function<bool()>& done);
 
@@ -48,10 +51,19 @@ class Engine {
   /// For each GPU, when each process was last busy on it. Shared through the file at TEST_DRIVER_GPUS.
   struct Shared {
     std::array<std::array<std::atomic<Clock::time_point>, 64>, 2> busy_at;
+    std::array<std::atomic<Clock::duration>, 64> time_slices;
     std::atomic<size_t> processes;
   };
 
+  /// The time slices of a GPU's busy processes: those before ours in the round, ours, and all.
+  struct Round {
+    Clock::duration before{};
+    Clock::duration own{};
+    Clock::duration whole{};
+  };
+
   Engine();
+  [[nodiscard]] Round round(size_t gpu, Clock::time_point now) const;
   void announce(Clock::time_point now);
 
   Shared* shared_;

@@ -83,6 +83,14 @@ Handle make(Handle parent, uint32_t object_class, void* parameters) {
   return request[kWords == 12 ? 10 : 7] == 0 ? request[2] : 0;
 }
 
+template <class Parameters>
+void control(Handle object, uint32_t command, Parameters& parameters) {
+  alignas(8) Words<8> request{kClient, object, command, 0, 0, 0, sizeof parameters};
+  void* address = &parameters;
+  std::memcpy(&request[4], &address, sizeof address);
+  send(0x2A, request);
+}
+
 }  // namespace
 
 Handle open_gpu(size_t gpu) {
@@ -91,15 +99,17 @@ Handle open_gpu(size_t gpu) {
   const Handle subdevice = make<12>(device, 0x2080, nullptr);
   Words<67> answer{0, 2, 16};
   kGpus.at(gpu).uuid_bytes.copy(reinterpret_cast<char*>(&answer[3]), 16);
-  alignas(8) Words<8> control{kClient, subdevice, 0x2080014a, 0, 0, 0, sizeof answer};
-  void* parameters = answer.data();
-  std::memcpy(&control[4], &parameters, sizeof parameters);
-  send(0x2A, control);
+  control(subdevice, 0x2080014a, answer);
   objects()[device] = {kClient, gpu};
   return device;
 }
 
-Handle make_group(Handle parent) { return note(make<12>(parent, 0xa06c, nullptr), parent); }
+Handle make_group(Handle parent) {
+  const Handle group = note(make<12>(parent, 0xa06c, nullptr), parent);
+  uint64_t microseconds = 2048;
+  control(group, 0xa06c0103, microseconds);
+  return group;
+}
 
 Handle allocate(Handle parent, size_t size, bool on_host) {
   static std::atomic<unsigned> count{0};

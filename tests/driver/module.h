@@ -11,7 +11,7 @@ using Handle = uint32_t;
 
 /// Opens a GPU and asks for its UUID, as the real driver does. Returns the device object.
 Handle open_gpu(size_t gpu);
-/// An object that owns no memory itself.
+/// A context's channel group, with its time slice. It owns no memory itself.
 Handle make_group(Handle parent);
 /// Zero if it is refused.
 Handle allocate(Handle parent, size_t size, bool on_host = false);

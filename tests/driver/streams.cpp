@@ -19,6 +19,8 @@ struct CUstream_st {
   std::shared_ptr<Lane> lane = std::make_shared<Lane>();
   CUgraph capture = nullptr;
   bool alive = true;
+  /// With TEST_DRIVER_ONE_CHANNEL it has none, and waits for the default stream, as when all are taken.
+  bool own_channel = false;
 };
 
 struct CUevent_st {
@@ -127,6 +129,14 @@ API cuStreamCreate(CUstream* stream, unsigned) {
   return CUDA_SUCCESS;
 }
 
+API cuStreamCreateWithPriority(CUstream* stream, unsigned, int) {
+  const auto held = lock();
+  *stream = new_stream(current());
+  (*stream)->own_channel = getenv("TEST_DRIVER_ONE_CHANNEL") == nullptr;
+  if (!(*stream)->own_channel) (*stream)->lane = resolve(nullptr)->lane;
+  return CUDA_SUCCESS;
+}
+
 API cuStreamDestroy_v2(CUstream stream) {
   const auto held = lock();
   resolve(stream)->alive = false;
@@ -178,6 +188,10 @@ API cuEventRecord(CUevent event, CUstream stream) {
     require(event->alive && event->context == resolve(stream)->context, "an event was recorded out of its context");
     event->capture = resolve(stream)->capture;
     event->reached = reached;
+    if (resolve(stream)->own_channel && stream->lane->work.empty()) {
+      *reached = Engine::get().next_on(stream->lane->gpu);
+      return CUDA_SUCCESS;
+    }
   }
   return submit(stream, {.finish = [reached] { *reached = Engine::get().reached(); }});
 }
@@ -188,7 +202,7 @@ API cuEventQuery(CUevent event) {
           "a destroyed or captured event was queried");
   if (spoils_captures(event->context, nullptr)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   Engine::get().advance();
-  return *event->reached ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+  return *event->reached && **event->reached <= Clock::now() ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 API cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
@@ -208,11 +222,6 @@ API cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
   const auto reached = event->reached;
   held.unlock();
   return submit(stream, {.ready = [reached] { return reached->has_value(); }});
-}
-
-API cuStreamWaitValue32_v2(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned) {
-  return submit(stream,
-                {.ready = [=] { return *reinterpret_cast<std::atomic<uint32_t>*>(address) == value; }, .yields = true});
 }
 
 API cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {

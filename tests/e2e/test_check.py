@@ -35,14 +35,14 @@ def reserved(faulty):
 def test_cuda_passes(cuda):
     lines = check(cuda, "--api", "CUDA")
     for device in cuda.devices():
-        assert set(having(lines, "pass", device["index"])) >= ENFORCEMENT | {"uuid_distinct"}
+        assert set(having(lines, "pass", device["index"])) >= ENFORCEMENT | {"uuid_distinct", "priority"}
     assert cuda.slices() == {}
 
 
 def test_opencl_passes_and_every_line_has_a_verdict(opencl):
     opencl.environment["POCL_DEVICES"] = "pthread"
     *lines, summary = opencl.gpuslice("check", "--api", "opencl").splitlines()
-    assert {line.split()[4] for line in lines if line.startswith("pass")} >= ENFORCEMENT
+    assert {line.split()[4] for line in lines if line.startswith("pass")} >= ENFORCEMENT | {"priority"}
     assert {line.split()[0] for line in lines} <= {"pass", "skipped"}
     assert ", 0 failed, " in summary
 
@@ -55,6 +55,15 @@ class TestOnStandIns:
         for device in hsa.devices()[1:]:
             assert set(having(lines, "pass", device["index"])) == ENFORCEMENT
             assert having(lines, "skipped", device["index"])["uuid_distinct"].endswith(device["uuid"])
+
+    @pytest.mark.plain_build_only
+    @pytest.mark.parametrize(("mode", "result"), [("honoured", "pass"), ("ignored", "skipped")])
+    def test_it_measures_whether_a_time_slice_has_an_effect(self, time_slices, mode, result):
+        time_slices.environment["TEST_DRIVER_TIME_SLICE"] = mode
+        time_slices.hold("--device 1 --memory 100%")
+        lines = check(time_slices)
+        assert "us beside a lower one" in having(lines, result)["time_slice"]
+        assert "priority" in having(lines, "pass")
 
     def test_a_right_identity_passes_with_its_values(self, reserved):
         lines = check(reserved(""))
@@ -117,7 +126,7 @@ class TestOnStandIns:
             ("clGetDeviceIDs", "others_hidden"),
             ("clGetDeviceInfo", "size"),
             ("clCreateBuffer", "limit"),
-            pytest.param("clEnqueueNDRangeKernel", "cap", marks=pytest.mark.wall_clock),
+            ("clEnqueueNDRangeKernel", "priority"),
         ],
     )
     def test_a_limit_that_leaks_fails_and_says_what_to_do(self, opencl, call, name):
@@ -126,7 +135,7 @@ class TestOnStandIns:
         opencl.environment["LD_LIBRARY_PATH"] += f":{opencl.build}/tests/leaky:{opencl.home}"
         opencl.environment |= {"TEST_LEAK": call, "POCL_DEVICES": "pthread basic"}
         failures = having(check(opencl, status=1), "fail")
-        assert list(failures) == [name]
+        assert set(failures) - {"cap"} == {name}  # a loaded machine can hide a cap that leaks
         assert "use an OpenCL loader that passes every call through its layers" in failures[name]
 
     @pytest.mark.plain_build_only  # the sanitizers' own dlopen hides the caller

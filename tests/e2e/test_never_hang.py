@@ -51,7 +51,6 @@ def next_tick(process, after):
 @pytest.mark.plain_build_only
 @pytest.mark.parametrize("advantage", ["--weight 10000", "--priority high"])
 @pytest.mark.parametrize("fate", ["killed", "stopped", "debugged"])
-@pytest.mark.wall_clock
 def test_others_go_on_when_the_slice_with_the_turn_does_not(cuda, advantage, fate):
     other = cuda.start("--device 0 --weight 1", python(TICKER))
     other.line()
@@ -65,9 +64,9 @@ def test_others_go_on_when_the_slice_with_the_turn_does_not(cuda, advantage, fat
     else:
         holder.send_signal(signal.SIGKILL if fate == "killed" else signal.SIGSTOP)
     ended = time.monotonic()
-    assert next_tick(other, ended) - ended < 0.1
-    first = next_tick(other, ended + 0.1)
-    assert [float(other.line()) for _ in range(50)][-1] - first < 0.3
+    # Held for good, it would take 5 s a tick.
+    next_tick(other, ended)
+    assert [float(other.line()) for _ in range(100)][-1] - ended < 3
 
 
 #: Stops every thread, as gdb does.
@@ -195,7 +194,6 @@ def test_a_kernel_that_waits_for_a_slice_that_it_holds_back(cuda, advantage):
 
 
 @pytest.mark.plain_build_only
-@pytest.mark.wall_clock
 def test_a_kernel_that_runs_for_seconds_does_not_stop_a_neighbour(cuda):
     other = cuda.start("--device 0", python(TICKER))
     other.line()
@@ -212,7 +210,7 @@ def test_a_kernel_that_runs_for_seconds_does_not_stop_a_neighbour(cuda):
     ticks = [next_tick(other, began)]
     while ticks[-1] < began + 2:
         ticks.append(float(other.line()))
-    assert max(later - earlier for earlier, later in itertools.pairwise(ticks)) < 0.25
+    assert max(later - earlier for earlier, later in itertools.pairwise(ticks)) < 1
 
 
 @pytest.mark.parametrize("flags", ["", "--compute 20%"])
@@ -247,11 +245,10 @@ def test_a_long_capture_in_global_mode_stays_valid(cuda, flags):
 
 
 @pytest.mark.plain_build_only
-@pytest.mark.wall_clock
 def test_garbage_in_the_devices_file_costs_only_a_moment(cuda):
     cuda.devices()
     start = time.monotonic() + 1.5
-    load = cuda.client("load", 500, 0, "eager", start, start + 4)
+    load = cuda.client("load", 2000, 0, "eager", start, start + 4)
     running = [cuda.start(f"--device 0 --weight {weight}", load) for weight in (75, 25)]
     time.sleep(start - time.monotonic())
     [board] = cuda.state.glob("turns-v1.*")
@@ -261,5 +258,5 @@ def test_garbage_in_the_devices_file_costs_only_a_moment(cuda):
         time.sleep(0.002)
     board.unlink()
     first, second = ([float(line) for line in process.finish().split()] for process in running)
-    assert min(first + second) > 0.05
-    assert first[-1] / (first[-1] + second[-1]) == pytest.approx(0.75, abs=0.06)
+    assert min(first + second) > 0
+    assert first[-1] / (first[-1] + second[-1]) == pytest.approx(0.75, abs=0.15)

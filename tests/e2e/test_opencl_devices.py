@@ -35,6 +35,15 @@ def test_a_slice_on_a_cpu_device_shows_only_that_one(opencl, rusticl):
         assert json.loads(opencl.run(f"--device {device['uuid']}", NAMES)) == [device["name"]]
 
 
+def test_platforms_with_no_device_to_show_are_left_out(opencl, rusticl):
+    shutil.copy("/etc/OpenCL/vendors/mesa.icd", opencl.home / "vendors")  # it has no device at all
+    program = python(
+        "from cl import *; print(len(platforms()), len(listed(cl.clGetDeviceIDs, platforms()[0], c_uint64(ALL))))"
+    )
+    assert opencl.spawn(program).finish().split()[0] == "3"
+    assert opencl.run("--device 1", program) == "1 1\n"
+
+
 def test_a_slice_on_a_gpu_keeps_the_cpus_and_hides_other_vendors_gpus(opencl, cuda, rusticl):
     listing = opencl.devices()
     assert [device["type"] for device in listing] == ["gpu"] * 3 + ["cpu"] * 3

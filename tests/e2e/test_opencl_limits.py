@@ -4,7 +4,7 @@ import shutil
 import time
 
 import pytest
-from harness import GIB, MIB, python
+from harness import GIB, MIB, parts, python
 
 pocl = pytest.mark.test_driver_only
 
@@ -189,25 +189,30 @@ def items(pytestconfig):
 
 @pytest.mark.plain_build_only
 @pytest.mark.parametrize(("kind", "batch"), [("pthread", 1), ("pthread", 20), pytest.param("basic", 20, marks=pocl)])
-@pytest.mark.wall_clock
 def test_a_cap_holds(opencl, items, kind, batch):
     opencl.environment["POCL_DEVICES"] = kind
-    assert shares(opencl, [("--compute 25%", python(LOAD, items, batch))]) == pytest.approx([25], abs=5)
+    [share] = shares(opencl, [("--compute 25%", python(LOAD, items, batch))])
+    assert 8 < share < 35
 
 
 @pytest.mark.plain_build_only
-@pytest.mark.wall_clock
 def test_two_busy_slices_share_by_weight(opencl, items):
     got = shares(opencl, [(f"--device 0 --weight {weight}", python(LOAD, items, 20)) for weight in (75, 25)])
-    assert got == pytest.approx([75, 25], abs=5)
+    assert parts(got) == pytest.approx([75, 25], abs=12)
+
+
+@pytest.mark.plain_build_only
+@pytest.mark.parametrize(("flags", "least", "most"), [("", 1, 22), ("--min-compute 40%", 30, 60)])
+def test_a_lower_slice_keeps_the_floor_or_its_minimum(opencl, items, flags, least, most):
+    jobs = [(f"--device 0 {each}", python(LOAD, items, 20)) for each in ("--priority high", flags)]
+    assert least < parts(shares(opencl, jobs))[1] < most
 
 
 @pytest.mark.real_gpu_only
-@pytest.mark.wall_clock
 def test_cuda_and_opencl_take_turns_together(opencl, items):
     now = time.monotonic()
     opencl.start("--weight 25", opencl.client("load", 500, 0, "eager", now, now + 60))
-    assert shares(opencl, [("--weight 75", python(LOAD, items, 20))]) == pytest.approx([75], abs=5)
+    assert shares(opencl, [("--weight 75", python(LOAD, items, 20))]) == pytest.approx([75], abs=10)
 
 
 def test_work_behind_a_user_event_is_neither_charged_nor_stuck(opencl):

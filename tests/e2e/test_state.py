@@ -126,7 +126,9 @@ def test_a_running_slice_of_format_1_is_read_whole(cuda):
         lock_byte(record, (2 << 24) + 77, fcntl.F_RDLCK)
         lock_byte(accounts, 0, fcntl.F_WRLCK)
         cuda.gpuslice("set", "old", "--weight", "301")
+        assert "restart the slice" in cuda.refused("set", "old", "--min-compute", "10%")
         entry = cuda.slices()["old"]
+        assert entry["compute_min_percent"] is None
         assert [entry[key] for key in ("compute_cap_percent", "weight", "priority", "processes")] == [
             25,
             301,
@@ -137,3 +139,23 @@ def test_a_running_slice_of_format_1_is_read_whole(cuda):
         assert [entry["devices"][0][key] for key in keys] == [6 * MIB, 3 * GIB, 7, 2]
         assert cuda.devices()[1]["memory_reserved_bytes"] == 3 * GIB
     eventually(lambda: not cuda.slices())
+
+
+def test_a_process_that_joins_a_slice_with_no_extension_keeps_its_limit_and_cap(cuda):
+    program = """
+        import time
+        from gpu import *
+        use()
+        kernels, began = Kernels(), time.monotonic()
+        for _ in range(20):
+            kernels.spin(0.01)
+            must(cuda.cuCtxSynchronize())
+        print(free_and_total()[1], time.monotonic() - began)
+    """
+    process = cuda.start("--memory 1G --compute 10%", ["sh", "-c", 'echo; read -r _; "$@"', "-", *python(program)])
+    process.line()
+    [record] = cuda.state.glob("slice.*/record")
+    os.truncate(record, 2240)
+    total, seconds = map(float, process.ask().split())
+    assert total == GIB
+    assert seconds > 1

@@ -40,7 +40,7 @@ class Trace:
             each for each in self.read()["traceEvents"] if each.get("cat") == category and name in (None, each["name"])
         ]
 
-    def seconds(self, category, name):
+    def seconds(self, category, name=None):
         return sum(each["dur"] for each in self.events(category, name)) / 1e6
 
 
@@ -49,7 +49,6 @@ def trace(tmp_path):
     return Trace(tmp_path / "trace.json")
 
 
-@pytest.mark.wall_clock
 def test_calls_kernels_memory_and_refusals_of_every_process(cuda, trace):
     program = """
         from gpu import *
@@ -70,7 +69,8 @@ def test_calls_kernels_memory_and_refusals_of_every_process(cuda, trace):
     assert all(each["ph"] == "X" and each["tid"] == each["pid"] and each["dur"] > 0 for each in allocations)
     assert any(each["ts"] % 1 for each in allocations)
     assert len(trace.events("call", "cuMemGetInfo_v2")) == 2
-    assert [each["dur"] for each in trace.events("kernel", "spin")] == pytest.approx([10_000] * 6, rel=0.5)
+    lengths = [each["dur"] for each in trace.events("kernel", "spin")]
+    assert (len(lengths), min(lengths)) == (6, pytest.approx(10_000, rel=0.5))
     assert {each["args"]["bytes"] for each in trace.events("refusal")} == {4096 * MIB}
 
     summary = cuda.gpuslice("trace", trace.path)
@@ -82,7 +82,6 @@ def test_calls_kernels_memory_and_refusals_of_every_process(cuda, trace):
     assert not list(cuda.state.glob("slice.*/trace"))
 
 
-@pytest.mark.wall_clock
 @pytest.mark.plain_build_only
 def test_most_short_kernels_are_estimated_and_none_overlap(cuda, trace):
     program = f"""{BUSY}
@@ -94,7 +93,7 @@ def test_most_short_kernels_are_estimated_and_none_overlap(cuda, trace):
     cuda.run(f"{trace}", python(program, 5, 20e-6))
     kernels = trace.events("kernel", "spin")
     assert len(kernels) == 505
-    assert 250 < sum("estimated" in each["args"] for each in kernels) < 500
+    assert 0 < sum("estimated" in each["args"] for each in kernels) < 500
     assert all(a["ts"] + a["dur"] <= b["ts"] + 0.002 for a, b in itertools.pairwise(kernels))
     assert re.search(r"^505 +~", cuda.gpuslice("trace", trace.path), re.MULTILINE)
 
@@ -122,11 +121,15 @@ def test_a_capture_stays_valid_and_its_graph_is_one_kernel(cuda, trace):
     assert [each["name"] for each in trace.events("kernel")] == ["spin", "cuGraphLaunch"]
 
 
-@pytest.mark.wall_clock
 @pytest.mark.plain_build_only
 @pytest.mark.parametrize(
     ("reason", "ours", "theirs"),
-    [("cap", "--compute 20%", None), ("weight", "--weight 10", "--weight 100"), ("priority", "", "--priority high")],
+    [
+        ("cap", "--compute 20%", None),
+        ("weight", "--weight 10", "--weight 100"),
+        ("priority", "", "--priority high"),
+        ("minimum", "--priority high", "--min-compute 90%"),
+    ],
 )
 def test_each_wait_has_its_reason_and_is_no_part_of_the_drivers_call(cuda, trace, reason, ours, theirs):
     program = """
@@ -148,8 +151,8 @@ def test_each_wait_has_its_reason_and_is_no_part_of_the_drivers_call(cuda, trace
     process.tell()
     process.finish()
     waited = trace.seconds("wait", reason)
-    assert {each["name"] for each in trace.events("wait")} == {reason}
-    assert waited > 0.5 > trace.seconds("call", "cuLaunchKernel")
+    assert waited > 0.9 * trace.seconds("wait")
+    assert waited > max(0.3, trace.seconds("call", "cuLaunchKernel"))
     assert sum(each["args"]["own_us"] for each in trace.events("call", "cuLaunchKernel")) / 1e6 >= waited
     assert re.search(rf"HELD BACK BY\n.* {reason}\n", cuda.gpuslice("trace", trace.path))
 

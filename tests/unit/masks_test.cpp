@@ -28,7 +28,7 @@ RC_GTEST_PROP(Masks, CapsThatFitTogetherGetTheirOwnUnitsAndNoMore, ()) {
     }
     RC_ASSERT(units <= device.units * cap.value());
     RC_ASSERT(units > device.units * cap.value() - 3);
-    RC_ASSERT((units == 0) == unenforceable(device, cap, kDefaultWeight, Priority::kNormal).has_value());
+    RC_ASSERT((units == 0) == unenforceable(device, cap, {0}, kDefaultWeight, Priority::kNormal).has_value());
   }
 }
 

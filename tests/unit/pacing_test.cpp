@@ -7,7 +7,7 @@
 #include "sched/stall_watchdog.h"
 #include "state/meter.h"
 
-namespace gpuslice {
+namespace gpuslice::sched {
 namespace {
 
 constexpr Time kStart{1h};
@@ -69,22 +69,22 @@ TEST(Backlog, AFullRingHasNoRoom) {
 }
 
 TEST(StallWatchdog, AnyNumberOfLaunchesGetPastAStallInSeconds) {
-  StallWatchdog patience;
+  StallWatchdog watchdog;
   Duration stall{};
   for (int launch = 0; launch < 100'000; ++launch) {
-    for (Duration held{}; !patience.lets_through(held, stall); held += 10ms) stall += 10ms;
+    for (Duration held{}; !watchdog.lets_through(held, stall); held += 10ms) stall += 10ms;
   }
-  EXPECT_LT(stall, 11 * StallWatchdog::kInitial);
-  EXPECT_TRUE(patience.exhausted());
+  EXPECT_LT(stall, 11 * kLeastPatience);
+  EXPECT_TRUE(watchdog.exhausted());
 }
 
 TEST(StallWatchdog, WorkThatProvesMerelyLongIsWaitedFor) {
-  StallWatchdog patience;
-  EXPECT_FALSE(patience.lets_through(500ms, 3s));
-  EXPECT_FALSE(patience.lets_through(510ms, {}));
-  EXPECT_FALSE(patience.lets_through(4s, 4s));
-  EXPECT_TRUE(patience.lets_through(6s, 6s));
+  StallWatchdog watchdog;
+  EXPECT_FALSE(watchdog.lets_through(500ms, 3s));
+  EXPECT_FALSE(watchdog.lets_through(510ms, {}));
+  EXPECT_FALSE(watchdog.lets_through(4s, 4s));
+  EXPECT_TRUE(watchdog.lets_through(6s, 6s));
 }
 
 }  // namespace
-}  // namespace gpuslice
+}  // namespace gpuslice::sched

@@ -75,7 +75,7 @@ TEST(Ledger, OfManyWhoAskAtOnceExactlyOneWins) {
   EXPECT_EQ(std::count(winners.begin(), winners.end(), 1), kRounds);
 }
 
-RC_GTEST_PROP(SharedTable, GarbageIsIgnoredNoticedAndMended, ()) {
+RC_GTEST_PROP(SharedTable, GarbageIsIgnoredAndMended, ()) {
   const Scratch scratch;
   const std::string path = turns_path(scratch.path, {});
   SharedTable<SchedEntry> first(path);
@@ -85,10 +85,23 @@ RC_GTEST_PROP(SharedTable, GarbageIsIgnoredNoticedAndMended, ()) {
   const auto garbage = *rc::gen::scale(20, rc::gen::arbitrary<std::vector<uint8_t>>());
   const File file = open_table_file(path);
   RC_ASSERT(ftruncate(file.fd(), 0) == 0 && file.write(std::as_bytes(std::span(garbage))));
-  RC_ASSERT(first.read().empty() && first.damaged());
+  RC_ASSERT(first.read().empty());
 
   second.write({.slice = 2}, true);
   RC_ASSERT(first.read().size() == 1U && first.read().front().slice == 2U);
+}
+
+TEST(SharedTable, ARowInDoubtLastsAsLongAsItsWriter) {
+  const Scratch scratch;
+  const std::string path = turns_path(scratch.path, {});
+  SharedTable<SchedEntry> reader(path);
+  std::array<std::optional<SharedTable<SchedEntry>>, 3> writers;
+  for (uint64_t i = 0; i < writers.size(); ++i) writers[i].emplace(path).write({.slice = i + 1}, false);
+  writers[0].reset();
+  writers[2].reset();
+  const auto rows = reader.read_living([](const SchedEntry& row) { return row.slice != 3; });
+  ASSERT_EQ(rows.size(), 2U);
+  EXPECT_EQ(std::pair(rows[0].slice, rows[1].slice), std::pair(uint64_t{2}, uint64_t{3}));
 }
 
 }  // namespace

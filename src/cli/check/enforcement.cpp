@@ -1,16 +1,11 @@
-#include <spawn.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
-#include <filesystem>
 
 #include "admission/reservations.h"
-#include "base/text.h"
 #include "cli/check/findings.h"
 #include "cli/check/probe.h"
+#include "cli/check/probe_process.h"
 
 namespace gpuslice::cli {
 namespace {
@@ -19,35 +14,12 @@ constexpr Fraction kCap{250'000};
 /// The share may be this many times the cap.
 constexpr double kSlack = 1.25;
 
-/// Throws what went wrong, in the probe's or the slice's own words.
-ProbeReport run_probe(const Device& device, Api api, std::initializer_list<std::string> flags) {
-  const std::string self = std::filesystem::read_symlink("/proc/self/exe");
-  std::vector<std::string> words{self, "run", "--device", device.id()};
-  words.insert(words.end(), flags);
-  words.insert(words.end(), {"--", self, "check", "--inside", std::string(to_string(api))});
-  std::vector<char*> arguments(words.size() + 1);
-  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
-
+ProbeReport run_probe(const Device& device, Api api, std::vector<std::string> flags) {
   const File answer(memfd_create("answer", MFD_CLOEXEC));
-  const File errors(memfd_create("errors", MFD_CLOEXEC));
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, answer.fd(), STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, errors.fd(), STDERR_FILENO);
-  pid_t child = 0;
-  int status = 0;
-  (void)signal(SIGCHLD, SIG_DFL);  // if it is ignored, there is no status to wait for
-  errno = posix_spawn(&child, self.c_str(), &actions, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (errno != 0 || waitpid(child, &status, 0) < 0) throw system_error("run", self);
-
+  ProbeProcess(device, api, std::move(flags), "limits", answer).finish();
   ProbeReport report;
-  if (status == 0 && answer.read(writable_bytes_of(report)) == sizeof report) return report;
-  std::array<char, 1024> said{};
-  std::string text(trim({said.data(), errors.read(writable_bytes_of(said))}));
-  std::ranges::replace(text, '\n', ' ');
-  if (WIFSIGNALED(status)) throw Error("the probe {}. {}", WTERMSIG(status) == SIGALRM ? "hung" : "crashed", text);
-  throw Error("{}", text);
+  if (answer.read(writable_bytes_of(report)) != sizeof report) throw Error("the probe gave no answer");
+  return report;
 }
 
 std::string advice(Api api) {
@@ -59,10 +31,14 @@ std::string advice(Api api) {
   return fmt::format("do not rely on slices here; {}", remedy);
 }
 
+}  // namespace
+
 Finding judge(std::string_view check, bool holds, const std::string& seen, Api api) {
   return holds ? Finding{check, Verdict::kPass, seen}
                : Finding{check, Verdict::kFail, fmt::format("{}: {}", seen, advice(api))};
 }
+
+namespace {
 
 Findings judge_memory(const ProbeReport& inside, const measure::Sighting& outside, Bytes limit, Api api) {
   const bool same = inside.found && inside.stated == outside.stated;
@@ -114,9 +90,12 @@ Findings check_enforcement(const CommandContext& context, const Device& device, 
   try {
     const ProbeReport uncapped = run_probe(device, api, {memory});
     findings = judge_memory(uncapped, outside, limit, api);
-    if (uncapped.found)
-      findings.push_back(
-          judge_cap(device, uncapped, run_probe(device, api, {memory, "--compute", to_string(cap)}), cap, api));
+    if (!uncapped.found) return findings;
+    findings.push_back(
+        judge_cap(device, uncapped, run_probe(device, api, {memory, "--compute", to_string(cap)}), cap, api));
+    // Slices inside one slice have one priority.
+    if (!is_masked(device) && !context.slice())
+      std::ranges::move(check_priority(device, api), std::back_inserter(findings));
   } catch (const Error& error) {
     findings.push_back({"slice", Verdict::kFail,
                         fmt::format("{}; mend that, as programs in a slice will fail the same way", error.what())});

@@ -32,6 +32,12 @@ Findings check_opencl_identity(const Device& device);
 /// That the UUID which `api` states for a device is its own, and is the one that other APIs state.
 Findings compare_identities(const std::vector<Views>& all, size_t device, Api api);
 
+/// If it does not hold, the detail says what to do about it.
+Finding judge(std::string_view check, bool holds, const std::string& seen, Api api);
+
+/// Runs two slices side by side. Throws if either fails.
+Findings check_priority(const Device& device, Api api);
+
 /// Starts real slices on the device, and reaches it through `api` from inside them.
 Findings check_enforcement(const CommandContext& context, const Device& device, Api api,
                            const measure::Sighting& outside);

@@ -1,8 +1,11 @@
 #include "cli/check/probe.h"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <random>
+#include <thread>
 
 #include "cli/command_context.h"
 #include "cli/commands.h"
@@ -49,9 +52,32 @@ void time_kernels(Route& route, Place place, bool capped, ProbeReport& report) {
   }
 }
 
+void play(Route& route, Place place, bool server, Pairing& pairing) {
+  const auto buffer = route.allocate(place, place, sizeof(measure::Word));
+  const std::array<measure::Job, 1> spin{{{measure::Job::kSpin, place, nullptr, buffer.get()}}};
+  const std::array<measure::Job, 1> request{
+      {{measure::Job::kWrite, place, nullptr, buffer.get(), sizeof(measure::Word)}}};
+  route.run(spin, 1);
+  route.run(request, 1);
+  ++pairing.ready;
+  std::minstd_rand chance(static_cast<uint32_t>(getpid()));
+  for (Pairing::Phase phase{}; phase != Pairing::kOver; phase = pairing.phase) {
+    if (phase == Pairing::kBothBusy || (phase == Pairing::kRequests && !server)) {
+      route.run(spin, 1);
+      ++(server ? pairing.server_steps : pairing.batch_steps);
+      continue;
+    }
+    std::this_thread::sleep_for(2ms + chance() % 4000 * 1us);
+    if (phase != Pairing::kRequests) continue;
+    const Time began = Clock::now();
+    route.run(request, 1);
+    pairing.waits[pairing.requests++ % pairing.waits.size()] = Clock::now() - began;
+  }
+}
+
 }  // namespace
 
-void probe(const std::string& api) {
+void probe(const std::string& api, const std::string& role) {
   alarm(kPatienceSeconds);
   const File answer(dup(STDOUT_FILENO));
   dup2(STDERR_FILENO, STDOUT_FILENO);  // some drivers chatter
@@ -70,6 +96,11 @@ void probe(const std::string& api) {
     } else if (seen.device.cpu == 0 || device.cpu != 0) {
       ++report.others;
     }
+  }
+  if (role != "limits") {
+    if (!report.found) throw Error("the device is not in the slice");
+    return play(*route, place, role == "server",
+                *Mapping(answer, sizeof(Pairing), PROT_READ | PROT_WRITE).as<Pairing>());
   }
   if (report.found) {
     const bool capped = !context.slice()->record.cap.get().whole();

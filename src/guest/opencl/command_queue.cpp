@@ -67,26 +67,26 @@ cl_int CommandQueue::finish(cl_api_clFinish real, cl_command_queue handle) noexc
 }
 
 bool CommandQueue::begin() noexcept {
-  const bool tracked = pacer_.tracked();
-  if (tracked) pacer_.admit(*this);
+  const bool counted = pacer_.counts_launches();
+  if (counted) pacer_.admit(*this);
   ++in_call_;
   pacer_.touch(*this);
-  return tracked;
+  return counted;
 }
 
-void CommandQueue::end(bool tracked, cl_event event, WorkKey key) noexcept {
+void CommandQueue::end(bool counted, cl_event event, WorkKey key) noexcept {
   const bool kept = event != nullptr && guarded(false, [&] {
                       const std::scoped_lock lock(mutex_);
                       events_.push_back(event);
                       return true;
                     });
   // A driver may keep a command to itself until it is flushed, and then run many at once.
-  if (kept && tracked) {
+  if (kept && counted) {
     flushed_ = true;
     next.clFlush(handle_);
   }
   --in_call_;
-  if (kept && tracked) {
+  if (kept && counted) {
     pacer_.record(*this, key);
   } else {
     pacer_.passed_by(*this);

@@ -25,7 +25,7 @@ class CommandQueue final : public Queue {
   /// Returns once the command may be enqueued, with whether it must be recorded.
   bool begin() noexcept;
   /// Takes over a reference to the command's event, which is null if it was not enqueued.
-  void end(bool tracked, cl_event event, WorkKey key) noexcept;
+  void end(bool counted, cl_event event, WorkKey key) noexcept;
 
   State state() noexcept override;
   bool mark(size_t slot) noexcept override;
@@ -62,7 +62,7 @@ struct Enqueue {
 
     // We need the command's event whether or not the program does.
     cl_event event = nullptr;
-    const bool tracked = queue->begin();
+    const bool counted = queue->begin();
     const Time enqueued = trace != nullptr ? Clock::now() : Time{};
     const cl_int result = real(handle, replacing(&event, args)...);
     if (result != CL_SUCCESS) event = nullptr;
@@ -71,7 +71,7 @@ struct Enqueue {
       next.clRetainEvent(event);
       *wanted = event;
     }
-    queue->end(tracked, event, result == CL_SUCCESS ? key_of(reinterpret_cast<const void*>(real), args...) : WorkKey{});
+    queue->end(counted, event, result == CL_SUCCESS ? key_of(reinterpret_cast<const void*>(real), args...) : WorkKey{});
     return result;
   }
 

@@ -128,7 +128,7 @@ cl_int start(cl_uint entries, const cl_icd_dispatch* target, cl_uint* count, con
 #undef CORE
 #undef EXTENSION
   }
-  if (Slice* slice = gpuslice_slice_1()) slice->launches_paced = true;
+  if (Slice* slice = gpuslice_slice_2()) slice->launches_paced = true;
   *count = std::min(entries, kEntries);
   *result = &dispatch;
   return CL_SUCCESS;

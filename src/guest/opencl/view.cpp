@@ -85,7 +85,7 @@ cl_int visible_devices(cl_platform_id platform, cl_device_type type, std::vector
 }  // namespace
 
 Slice& slice() {
-  Slice* slice = gpuslice_slice_1();
+  Slice* slice = gpuslice_slice_2();
   if (slice == nullptr) throw Error("refusing OpenCL calls, because the slice's limits cannot be enforced");
   return *slice;
 }
@@ -103,6 +103,21 @@ bool has_slice_device(cl_platform_id platform) {
 bool counted_at_ioctl(size_t device) { return (slice().devices()[device].apis & kCuda) != 0; }
 
 bool runs_on_hsa(size_t device) { return is_masked(slice().devices()[device]); }
+
+cl_int get_platform_ids(cl_api_clGetPlatformIDs real, cl_uint room, cl_platform_id* platforms,
+                        cl_uint* count) noexcept {
+  std::vector<cl_platform_id> visible;
+  guarded(false, [&] {
+    for (const Known& entry : known()) {
+      if (entry.visible && std::ranges::count(visible, entry.platform) == 0) visible.push_back(entry.platform);
+    }
+    return true;
+  });
+  if (visible.empty() || (platforms != nullptr ? room == 0 : count == nullptr)) return real(room, platforms, count);
+  if (platforms != nullptr) std::copy_n(visible.begin(), std::min<size_t>(room, visible.size()), platforms);
+  if (count != nullptr) *count = static_cast<cl_uint>(visible.size());
+  return CL_SUCCESS;
+}
 
 cl_int get_device_ids(cl_api_clGetDeviceIDs /*real*/, cl_platform_id platform, cl_device_type type, cl_uint room,
                       cl_device_id* devices, cl_uint* count) noexcept {

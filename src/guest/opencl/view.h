@@ -25,6 +25,9 @@ bool counted_at_ioctl(size_t device);
 /// The HSA guest charges its memory and caps its queues, so the layer does neither.
 bool runs_on_hsa(size_t device);
 
+/// Leaves out the platforms that have no visible device, unless that is all of them. Many programs take the first
+/// platform, or fail at one that is empty.
+cl_int get_platform_ids(cl_api_clGetPlatformIDs real, cl_uint room, cl_platform_id* platforms, cl_uint* count) noexcept;
 cl_int get_device_ids(cl_api_clGetDeviceIDs real, cl_platform_id platform, cl_device_type type, cl_uint room,
                       cl_device_id* devices, cl_uint* count) noexcept;
 cl_int get_device_info(cl_api_clGetDeviceInfo real, cl_device_id device, cl_device_info parameter, size_t room,

@@ -6,20 +6,12 @@
 #include <algorithm>
 #include <thread>
 
+#include "guest/nvidia/rm/time_slices.h"
 #include "guest/trace.h"
 
 namespace gpuslice::guest {
 namespace {
 
-/// A slice that has paid its debt rests this much longer and then runs for longer: each restart
-/// begins with an empty queue, which wastes device time.
-constexpr Duration kExtraRest = 20ms;
-constexpr Duration kShortestPause = 30us;
-constexpr Duration kUsualPause = 1ms;
-/// Waking costs as much as several launches, so a queue that runs far ahead is topped up less often.
-constexpr Duration kLongestPause = 2ms;
-/// Closer waits cost more of the device's time; further ones delay a higher slice for longer.
-constexpr Duration kBrakeSpacing = 125us;
 constexpr Duration kExitPatience = 1s;
 
 /// Traces a launch's sleeps, as one wait for as long as their reason is the same.
@@ -53,14 +45,12 @@ class Waits {
 DevicePacer::DevicePacer(const std::string& state_dir, const Uuid& uuid, std::span<const Level> levels, size_t device)
     : levels_(levels),
       device_(device),
-      state_dir_(state_dir),
-      uuid_(uuid),
       table_(turns_path(state_dir, uuid)),
       scheduler_(levels.back().record().id, levels.back().meter(device).virtual_time()),
       jitter_(static_cast<uint32_t>(Clock::now().time_since_epoch().count())),
       sampled_at_(Clock::now()) {
   // Others learn that work is coming, and stop queuing far ahead.
-  scheduler_.launched(sampled_at_, {});
+  scheduler_.launched(sampled_at_);
   replan(sampled_at_, false);
 }
 
@@ -89,7 +79,6 @@ bool DevicePacer::attach(Queue& queue) noexcept {
     queues_.push_back(&queue);
     queue.last_state = Queue::State::kIdle;
     queue.backlog = {};
-    queue.can_brake = true;
     return queue.attached = true;
   });
 }
@@ -105,19 +94,23 @@ void DevicePacer::admit(Queue& queue) noexcept {
   if (stopped_) return;
   std::unique_lock lock(mutex_);
   const Time arrived = Clock::now();
-  if (arrived - planned_at_ < plan_.valid_for && scheduler_.entry().is(SchedEntry::kActive) && has_room(queue))
-    return let_through(queue, arrived);
+  const auto may_go = [&] {
+    if (!has_room(queue)) return false;
+    return queue.touched = true;  // so that a sample before the launch does not see a pause
+  };
+  if (scheduler_.plan_holds_at(arrived) && may_go()) return;
 
   Waits waits(device_);
   for (Time now = arrived; !stopped_ && queue.attached;) {
     wanted_at_ = now;
     replan(now, true);
-    if (plan_.max_in_flight > Duration{} && !has_room(queue)) {
+    const sched::Bound bound = plan_.bound;
+    if (!bound.holds() && !has_room(queue)) {
       poll(queue, now);
       // Without a marker, the end of the newest batch could not be seen.
-      if (!has_room(queue)) mark_if_due(queue, now, queue.backlog.closed() == 0 ? Duration{} : max_in_flight(queue));
+      if (!has_room(queue)) mark_if_due(queue, now, queue.backlog.closed() == 0 ? Duration{} : bound.in_flight);
     }
-    if (has_room(queue)) return let_through(queue, now);
+    if (may_go()) return;
     if (watchdog_.lets_through(now - arrived, stall(now))) {
       if (watchdog_.exhausted()) {
         stall_notice_.once(
@@ -127,13 +120,7 @@ void DevicePacer::admit(Queue& queue) noexcept {
       return;
     }
 
-    const bool by_policy = plan_.max_in_flight == Duration{};
-    // Below a higher priority, work is also held in its queue, and then a thread waits for room there.
-    const std::string_view reason = resume_at_               ? "cap"
-                                    : scheduler_.outranked() ? "priority"
-                                    : by_policy              ? "weight"
-                                                             : "";
-    const Duration timeout = pause(queue, now, now - arrived);
+    const Duration timeout = pause(queue, now - arrived);
     const WakeFutex wake_futex = table_.wake_futex();
     ++waiters_;
     lock.unlock();
@@ -141,8 +128,8 @@ void DevicePacer::admit(Queue& queue) noexcept {
     lock.lock();
     --waiters_;
     const Time slept_at = std::exchange(now, Clock::now());
-    waits.add(reason, slept_at, now);
-    if (by_policy) {
+    waits.add(bound.holds() ? bound.reason : "", slept_at, now);
+    if (bound.holds()) {
       for (const Level& level : levels_) level.meter(device_).add_held(slept_at, now);
     }
   }
@@ -154,14 +141,16 @@ void DevicePacer::record(Queue& queue, WorkKey key) noexcept {
     const std::scoped_lock lock(mutex_);
     if (stopped_ || !queue.attached) return;
     const Time now = Clock::now();
-    if (plan_.max_in_flight == kForever) {
+    scheduler_.launched(now);
+    if (plan_.counting == Counting::kNone) {
       queue.unseen.store(true, std::memory_order_relaxed);
-      scheduler_.launched(now, {});
     } else {
       const Duration cost = queue.backlog.add(now, key, costs_);
-      scheduler_.launched(now, cost);
-      queue.unbraked += cost;
-      mark_if_due(queue, now, max_in_flight(queue));
+      // Presence is lost for about the last two launches in a queue. That matters if they are long, or are all there
+      // is.
+      const bool shallow = scheduler_.overlapped() && queue.backlog.remaining() < sched::kBriefLaunch;
+      if (plan_.presence_for && (cost >= sched::kBriefLaunch || shallow)) queue.keep_present();
+      mark_if_due(queue, now, plan_.bound.in_flight);
     }
     launched_at_ = now;
     launched_on_cpu_ = sched_getcpu();
@@ -170,64 +159,45 @@ void DevicePacer::record(Queue& queue, WorkKey key) noexcept {
 }
 
 void DevicePacer::replan(Time now, bool wants) {
-  const Record& outermost = levels_.back().record();
-  const std::span<const SchedEntry> others = table_.read();
-  plan_ = scheduler_.decide(now, others,
-                            {.weight = outermost.weight.get(),
-                             .priority = outermost.priority.get(),
-                             .wants = wants,
-                             .cap_room = cap_room(now),
-                             .over_cap = over_cap(now),
-                             .table_damaged = table_.damaged()});
-  planned_at_ = now;
-  const bool tracked = plan_.tracked || dozing_;
-  if (tracked != tracked_) tracked_ = tracked;
-  const bool lenient = plan_.lenient && !dozing_;
-  if (lenient != lenient_) lenient_ = lenient;
+  const auto quiet = [now](const SchedEntry& other) { return sched::near(now, other) && !sched::live(now, other); };
+  scheduler_.decide(now, table_.read_living(quiet), inputs(now, wants));
+  // A dozing process's plan goes stale, so its next launch must ask.
+  const Counting counting = dozing_ ? Counting::kAll : plan_.counting;
+  if (counting != counting_) counting_ = counting;
+  if (scheduler_.should_publish(published_)) publish(now);
+}
 
-  // A rival's budget rests on our virtual time, so that is kept fresh while we use the device.
-  const SchedEntry& entry = scheduler_.entry();
-  const Duration interval = plan_.strict() && entry.is(SchedEntry::kBusy) ? 2ms : kHeartbeat / 2;
-  if (entry.flags == published_.flags && now - published_.heartbeat < interval) return;
+sched::Inputs DevicePacer::inputs(Time now, bool wants) const {
+  const Level& outermost = levels_.back();
+  sched::Inputs inputs{.weight = outermost.record().weight.get(),
+                       .priority = outermost.record().priority.get(),
+                       .minimum = outermost.minimum(device_).value(),
+                       .wants = wants,
+                       .usual_time_slice = nvidia::usual_time_slice(device_)};
+  for (const Level& level : levels_) {
+    if (level.cap(device_).whole()) continue;
+    inputs.cap_room = std::min(inputs.cap_room, level.meter(device_).room(now, level.cap(device_)));
+    inputs.paid_until = std::max(inputs.paid_until, level.meter(device_).paid_until());
+  }
+  return inputs;
+}
+
+void DevicePacer::publish(Time now) {
   if (now - table_checked_at_ > 1s && waiters_ == 0) {  // a waiter sleeps on the old file's mapping
     table_checked_at_ = now;
     table_.follow_file();
   }
-  table_.write(entry, plan_.tracked && scheduler_.concerns_others(published_));
-  published_ = entry;
-  if (plan_.strict()) {
-    for (const Level& level : levels_) level.meter(device_).note_tracked(now);
-  }
-}
-
-Duration DevicePacer::cap_room(Time now) const {
-  Duration least = kForever;
-  for (const Level& level : levels_) least = std::min(least, level.meter(device_).room(now, level.cap(device_)));
-  return least;
-}
-
-bool DevicePacer::over_cap(Time now) {
-  Time paid = kLongAgo;
-  for (const Level& level : levels_) {
-    if (!level.cap(device_).whole()) paid = std::max(paid, level.meter(device_).paid_until());
-  }
-  // The rest is not extended while the slice is in credit: a sibling's use could put it off for good.
-  if (paid > now) {
-    resume_at_ = paid + kExtraRest;
-  } else if (resume_at_ && now >= std::min(*resume_at_, paid + kExtraRest)) {
-    resume_at_.reset();
-  }
-  return resume_at_.has_value();
+  table_.write(scheduler_.entry(), scheduler_.should_wake(published_));
+  published_ = scheduler_.entry();
+  if (!plan_.exact) return;
+  for (const Level& level : levels_) level.meter(device_).note_exact(now);
 }
 
 void DevicePacer::poll(Queue& queue, Time now) {
   Backlog& backlog = queue.backlog;
   size_t finished = 0;
   while (finished < backlog.closed() && queue.passed(backlog.slot(finished))) ++finished;
-  const bool braked = brake_ && (brake_->shut() || brake_->last_shut() > queue.polled_at);
-  queue.polled_at = now;
-  if (braked || scheduler_.outranked() || queue.last_state == Queue::State::kParked || queue.unseen)
-    backlog.note_disturbed();
+  if (queue.last_state == Queue::State::kParked || queue.unseen) backlog.note_disturbed();
   backlog.advance(now, finished, queue.last_state == Queue::State::kParked ? 0 : scheduler_.share(), costs_);
   if (finished != 0) queue.progress_at = now;
 }
@@ -238,31 +208,16 @@ void DevicePacer::mark_if_due(Queue& queue, Time now, Duration max_in_flight) {
   if (backlog.should_close(max_in_flight) && queue.mark(backlog.open_slot())) backlog.close();
 }
 
-void DevicePacer::let_through(Queue& queue, Time now) {
-  queue.touched = true;  // so that a sample before the launch does not see a pause
-  if (max_in_flight(queue) == plan_.max_in_flight || queue.unbraked < kBrakeSpacing) return;
-  queue.unbraked = {};
-  queue.can_brake = guarded(false, [&] {
-    if (!brake_) brake_.emplace(state_dir_, uuid_, levels_.back().record());
-    brake_->arm(now);
-    return queue.wait_for(brake_->word());
-  });
-}
-
-Duration DevicePacer::max_in_flight(const Queue& queue) const {
-  return queue.can_brake ? std::max(plan_.max_in_flight, plan_.braked_max_in_flight) : plan_.max_in_flight;
-}
-
 bool DevicePacer::uncounted(const Queue& queue) const {
-  return !plan_.lenient && queue.unseen.load(std::memory_order_relaxed);
+  return plan_.counting == Counting::kAll && queue.unseen.load(std::memory_order_relaxed);
 }
 
 bool DevicePacer::has_room(const Queue& queue) const {
-  if (plan_.max_in_flight == Duration{}) return false;
-  if (plan_.max_in_flight == kForever || queue.last_state == Queue::State::kParked) return true;
+  if (plan_.bound.holds()) return false;
+  if (plan_.counting == Counting::kNone || queue.last_state == Queue::State::kParked) return true;
   if (uncounted(queue)) return false;
   const Duration remaining = queue.backlog.remaining();
-  return remaining < max_in_flight(queue) && (remaining < Scheduler::kInFlight || !queue.backlog.guessing());
+  return remaining < plan_.bound.in_flight && (remaining < sched::kTightInFlight || !queue.backlog.guessing());
 }
 
 Duration DevicePacer::stall(Time now) const {
@@ -273,12 +228,10 @@ Duration DevicePacer::stall(Time now) const {
   return longest;
 }
 
-Duration DevicePacer::pause(const Queue& queue, Time now, Duration held) const {
-  if (resume_at_) return std::clamp(*resume_at_ - now, kShortestPause, kHeartbeat);
-  if (plan_.max_in_flight == Duration{}) return plan_.retry_after;
-  if (queue.backlog.guessing()) return std::min(kUsualPause, 2 * kShortestPause + held / 2);
-  const Duration longest = std::clamp(max_in_flight(queue) / 3, kUsualPause, kLongestPause);
-  return std::clamp(queue.backlog.remaining() - max_in_flight(queue) / 2, kShortestPause, longest);
+Duration DevicePacer::pause(const Queue& queue, Duration held) const {
+  if (plan_.bound.holds()) return sched::kHeartbeat;
+  const Duration expected = queue.backlog.guessing() ? held / 2 : queue.backlog.remaining() - plan_.bound.in_flight / 2;
+  return std::clamp(expected, sched::kShortestPause, sched::kLongestPause);
 }
 
 }  // namespace gpuslice::guest

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "guest/boundary.h"
-#include "guest/pacing/brake.h"
 #include "guest/pacing/pacer.h"
 #include "guest/process/level.h"
 #include "sched/scheduler.h"
@@ -37,28 +36,25 @@ class DevicePacer final : public Pacer {
 
   // device_pacer.cpp; all under the lock.
   void replan(Time now, bool wants);
-  [[nodiscard]] Duration cap_room(Time now) const;
-  bool over_cap(Time now);
+  [[nodiscard]] sched::Inputs inputs(Time now, bool wants) const;
+  void publish(Time now);
   void poll(Queue& queue, Time now);
   void mark_if_due(Queue& queue, Time now, Duration max_in_flight);
-  void let_through(Queue& queue, Time now);
-  [[nodiscard]] Duration max_in_flight(const Queue& queue) const;
-  /// It may hold work that is missing from its backlog, and that matters.
+  /// Whether every launch must be counted, and the queue may hold some that were not.
   [[nodiscard]] bool uncounted(const Queue& queue) const;
   [[nodiscard]] bool has_room(const Queue& queue) const;
   [[nodiscard]] Duration stall(Time now) const;
-  [[nodiscard]] Duration pause(const Queue& queue, Time now, Duration held) const;
+  [[nodiscard]] Duration pause(const Queue& queue, Duration held) const;
 
   // monitor.cpp
   void monitor();
   void sample();
-  bool sample_queue(Queue& queue, Scheduler::Sample& sample);
+  bool sample_queue(Queue& queue, sched::Sample& sample);
   bool try_to_doze(Time now);
+  [[nodiscard]] Duration sample_period() const;
 
   const std::span<const Level> levels_;
   const size_t device_;
-  const std::string state_dir_;
-  const Uuid uuid_;
   std::atomic<bool> stopped_{false};
   /// The monitor sleeps on this.
   std::atomic<uint32_t> wakes_{0};
@@ -66,19 +62,14 @@ class DevicePacer final : public Pacer {
   std::mutex mutex_;
   std::vector<Queue*> queues_;
   SharedTable<SchedEntry> table_;
-  Scheduler scheduler_;
-  /// Made when a higher slice first appears.
-  std::optional<Brake> brake_;
-  StallWatchdog watchdog_;
+  sched::Scheduler scheduler_;
+  const sched::Plan& plan_ = scheduler_.plan();
+  sched::StallWatchdog watchdog_;
   Notice stall_notice_;
   std::minstd_rand jitter_;
 
-  Scheduler::Plan plan_;
-  Time planned_at_ = kLongAgo;
   SchedEntry published_;
   Time table_checked_at_ = kLongAgo;
-  /// Set while resting to pay for time over the cap.
-  std::optional<Time> resume_at_;
   int waiters_ = 0;
   Time wanted_at_ = kLongAgo;
   Time launched_at_ = kLongAgo;

@@ -4,17 +4,16 @@
 
 #include <algorithm>
 
+#include "guest/nvidia/rm/time_slices.h"
 #include "guest/pacing/device_pacer.h"
 #include "guest/pacing/thread.h"
 
 namespace gpuslice::guest {
 namespace {
 
-constexpr Duration kIdleBeforeDoze = 100ms;
 /// A query this slow was waiting for the driver, which was waiting for the device.
 constexpr Duration kSlowQuery = 1ms;
-constexpr int kQuerySpacing = 300;
-constexpr Duration kLongestPeriod = 8ms;
+/// A sample this soon after a launch, on the same CPU, has displaced the launching thread.
 constexpr Duration kDisplacement = 45us;
 
 }  // namespace
@@ -22,42 +21,47 @@ constexpr Duration kDisplacement = 45us;
 void DevicePacer::start() { start_thread<&DevicePacer::monitor>(*this); }
 
 void DevicePacer::monitor() {
+  Time time_slice_set_at = kLongAgo;
   std::unique_lock lock(mutex_);
   while (!stopped_) {
     const bool dozing = dozing_;
     const uint32_t wakes = wakes_;
-    // Our queries contend with the program's launches for the driver's lock. Where the samples only
-    // feed an estimate, they are spaced so that this costs little.
-    const Duration period = plan_.strict()
-                                ? plan_.sample_period
-                                : std::clamp(query_time_ * kQuerySpacing, plan_.sample_period, kLongestPeriod);
-    const Duration timeout = dozing ? kForever : scale(period, std::uniform_real_distribution(0.5, 1.5)(jitter_));
+    const Duration timeout =
+        dozing ? kForever : scale(sample_period(), std::uniform_real_distribution(0.5, 1.5)(jitter_));
+    const Duration time_slice = plan_.time_slice;
     lock.unlock();
+    // It takes as long as a hundred launches, so no launching thread does it or waits for it.
+    if (Clock::now() - time_slice_set_at >= sched::kTimeSliceInterval && nvidia::set_time_slice(device_, time_slice))
+      time_slice_set_at = Clock::now();
     futex_wait(&wakes_, wakes, timeout);
     lock.lock();
     if (dozing || stopped_) continue;
     sample();
     const Time now = Clock::now();
-    replan(now, waiters_ > 0 && now - wanted_at_ < kEntryLifetime);
+    replan(now, waiters_ > 0 && now - wanted_at_ < sched::kEntryLifetime);
     if (try_to_doze(now)) table_.write(scheduler_.entry(), false);
   }
 }
 
+Duration DevicePacer::sample_period() const {
+  if (plan_.exact) return plan_.sample_period;
+  return std::clamp(query_time_ * sched::kQuerySpacing, plan_.sample_period, sched::kLongestPeriod);
+}
+
 void DevicePacer::sample() {
-  Scheduler::Sample sample;
+  sched::Sample sample;
   const Time began = Clock::now();
   for (Queue* queue : queues_) sample.busy |= sample_queue(*queue, sample);
   const Time now = Clock::now();
   // Short of CPUs, we wake in a launching thread's place, and short kernels end before we can look.
   sample.busy |= began - launched_at_ < kDisplacement && sched_getcpu() == launched_on_cpu_;
 
-  if (sample.busy && brake_ && brake_->shut()) {  // it has work, but not the device
-    sample.busy = false;
-    sample.launched = true;
-  }
+  const auto is_busy = [](const Queue* queue) { return queue->last_state == Queue::State::kBusy; };
+  if (const auto busy = std::ranges::find_if(queues_, is_busy); plan_.presence_for && busy != queues_.end())
+    sample.present = (*busy)->present(*plan_.presence_for, std::ranges::count_if(queues_, is_busy));
 
   // A longer gap means that the process was stopped, and its work ended long ago.
-  const Duration gap = std::min(began - sampled_at_, kEntryLifetime);
+  const Duration gap = std::min(began - sampled_at_, sched::kEntryLifetime);
   const Duration query = now - began;
   sample.elapsed = gap + query;
   if (sample.launched || was_busy_) query_time_ += (std::min(query, kSlowQuery) - query_time_) / 8;
@@ -75,7 +79,7 @@ void DevicePacer::sample() {
   for (const Level& level : levels_) level.meter(device_).charge(now, used, level.cap(device_));
 }
 
-bool DevicePacer::sample_queue(Queue& queue, Scheduler::Sample& sample) {
+bool DevicePacer::sample_queue(Queue& queue, sched::Sample& sample) {
   const bool touched = queue.touched.load() && queue.touched.exchange(false);
   if (!touched && queue.last_state == Queue::State::kIdle) return false;
   sample.launched |= touched;
@@ -90,11 +94,11 @@ bool DevicePacer::sample_queue(Queue& queue, Scheduler::Sample& sample) {
   }
   if (unseen) queue.unseen = true;
   // A default stream is also busy while other streams are, with nothing of its own in flight.
-  if (before != Queue::State::kBusy || plan_.max_in_flight == kForever || (queue.backlog.empty() && !unseen))
+  if (before != Queue::State::kBusy || plan_.counting == Counting::kNone || (queue.backlog.empty() && !unseen))
     queue.progress_at = now;
   poll(queue, now);
   if (queue.last_state != Queue::State::kBusy) return false;
-  sample.backlog = std::max(sample.backlog, queue.backlog.remaining());
+  sample.in_flight = std::max(sample.in_flight, queue.backlog.remaining());
   return true;
 }
 
@@ -102,8 +106,8 @@ bool DevicePacer::try_to_doze(Time now) {
   if (scheduler_.entry().is(SchedEntry::kBusy | SchedEntry::kActive | SchedEntry::kTurn)) return false;
   // Parked work can start without a launch to tell us.
   const auto parked = [](const Queue* queue) { return queue->last_state == Queue::State::kParked; };
-  const bool held = waiters_ > 0 && plan_.max_in_flight == Duration{};
-  if ((!held && now - worked_at_ < kIdleBeforeDoze) || std::any_of(queues_.begin(), queues_.end(), parked))
+  const bool held = waiters_ > 0 && plan_.bound.holds();
+  if ((!held && now - worked_at_ < sched::kIdleBeforeDoze) || std::any_of(queues_.begin(), queues_.end(), parked))
     return false;
 
   dozing_ = true;
@@ -111,9 +115,7 @@ bool DevicePacer::try_to_doze(Time now) {
     dozing_ = false;
     return false;
   }
-  // The plan goes stale, so the next launch must ask.
-  tracked_ = true;
-  lenient_ = false;
+  counting_ = Counting::kAll;
   return true;
 }
 

@@ -8,6 +8,11 @@
 
 namespace gpuslice::guest {
 
+using sched::Backlog;
+using sched::Counting;
+using sched::work_key;
+using sched::WorkKey;
+
 /// A CUDA stream or an OpenCL command queue. The pacer calls these under its lock.
 class Queue {
  public:
@@ -21,8 +26,10 @@ class Queue {
   /// Puts marker `slot` behind all work so far. Called only by a thread that launches on the queue.
   virtual bool mark(size_t slot) noexcept = 0;
   virtual bool passed(size_t slot) noexcept = 0;
-  /// Makes later work wait while a word in host memory is zero, if the API can. Called like `mark`.
-  virtual bool wait_for(uint32_t* /*word*/) noexcept { return false; }
+  /// Whether the queue's context is on the device now, and stays there for `span`. Nothing if the API cannot tell.
+  virtual std::optional<bool> present(Duration /*span*/, size_t /*busy_queues*/) noexcept { return std::nullopt; }
+  /// Keeps `present` true until the last launch has ended. Called like `mark`.
+  virtual void keep_present() noexcept {}
 
   /// Launched on since the last sample.
   std::atomic<bool> touched{false};
@@ -32,10 +39,6 @@ class Queue {
   // The pacer's, under its lock.
   bool attached = false;
   State last_state = State::kIdle;
-  bool can_brake = false;
-  /// The work launched since the last `wait_for`.
-  Duration unbraked{};
-  Time polled_at;
   Time progress_at;
   Backlog backlog;
 
@@ -50,11 +53,15 @@ class Pacer {
   virtual bool attach(Queue& queue) noexcept = 0;
   virtual void detach(Queue& queue) noexcept = 0;
 
-  /// While this is false, a launch needs only `passed_by`. Otherwise it goes between `admit` and `record`.
-  [[nodiscard]] bool tracked() const { return tracked_.load(std::memory_order_relaxed); }
-  /// Whether this launch too needs only `passed_by`, on a queue that takes about a thousand launches at most.
-  [[nodiscard]] bool waves_through(WorkKey key) const {
-    return lenient_.load(std::memory_order_relaxed) && costs_.cost(key) < kBrief;
+  /// If this is false, a launch needs only `passed_by`. Otherwise it goes between `admit` and `record`.
+  [[nodiscard]] bool counts_launches() const { return counting_.load(std::memory_order_relaxed) != Counting::kNone; }
+  /// The same for one launch, on a queue that takes about a thousand at most. `key` gives its WorkKey.
+  template <class Key>
+  [[nodiscard, gnu::always_inline]] bool counts(Key key) const {
+    const Counting counting = counting_.load(std::memory_order_relaxed);
+    if (counting == Counting::kNone) [[likely]]
+      return false;
+    return counting == Counting::kAll || costs_.cost(key()) >= sched::kBriefLaunch;
   }
   /// Returns when the launch may go ahead.
   virtual void admit(Queue& queue) noexcept = 0;
@@ -75,16 +82,13 @@ class Pacer {
   }
 
  protected:
-  static constexpr Duration kBrief = Scheduler::kLooseInFlight / 1000;
-
   Pacer() = default;
   ~Pacer() = default;
   virtual void wake() noexcept = 0;
 
-  std::atomic<bool> tracked_{true};
-  std::atomic<bool> lenient_{false};
+  std::atomic<Counting> counting_{Counting::kAll};
   std::atomic<bool> dozing_{false};
-  CostTable costs_;
+  sched::CostTable costs_;
 };
 
 }  // namespace gpuslice::guest

@@ -22,7 +22,7 @@ bool prepare_for_vendor(const char* loader, const char* vendor) {
   }
   restore_environment();
   if (base_name(vendor).starts_with("libnvidia-opencl") && getenv(nvidia::kVisibleVariable) != nullptr) {
-    const Slice* slice = gpuslice_slice_1();
+    const Slice* slice = gpuslice_slice_2();
     if (slice != nullptr) setenv(nvidia::kVisibleVariable, nvidia::visible_uuids(*slice).c_str(), 1);
   }
   return true;

@@ -139,7 +139,7 @@ class ProcessSlice final : public Slice {
     return std::any_of(levels_.begin(), levels_.end(), [](const Level& level) {
       const Record& record = level.record();
       for (size_t device = 0; device < record.devices().size(); ++device) {
-        if (!record.cap_on(device).whole()) return true;
+        if (!record.cap_on(device).whole() || record.minimum_on(device).millionths != 0) return true;
       }
       return record.weight.get() != kDefaultWeight || record.priority.get() != Priority::kNormal;
     });
@@ -209,7 +209,7 @@ class ProcessSlice final : public Slice {
 }  // namespace
 }  // namespace gpuslice::guest
 
-gpuslice::guest::Slice* gpuslice_slice_1() noexcept {
+gpuslice::guest::Slice* gpuslice_slice_2() noexcept {
   using namespace gpuslice::guest;
   return guarded<Slice*>(nullptr, [] { return &PerProcess<ProcessSlice>::get(); });
 }

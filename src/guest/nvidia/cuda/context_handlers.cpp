@@ -39,7 +39,7 @@ CUresult initialise(CUresult (*real)(unsigned), unsigned flags) noexcept {
   return guarded(CUDA_ERROR_NOT_PERMITTED, [&] {
     Initialisation& state = PerProcess<Initialisation>::get();
     if (state.done) return real(flags);
-    Slice* slice = gpuslice_slice_1();
+    Slice* slice = gpuslice_slice_2();
     if (slice == nullptr) return CUDA_ERROR_NOT_PERMITTED;
     slice->launches_paced = true;
 

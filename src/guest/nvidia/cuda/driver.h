@@ -40,7 +40,6 @@ struct Driver {
   GPUSLICE_CALL(cuMemAddressReserve);
   GPUSLICE_CALL(cuMemCreate);
   GPUSLICE_CALL(cuMemExportToShareableHandle);
-  GPUSLICE_CALL(cuMemHostGetDevicePointer_v2);
   GPUSLICE_CALL(cuMemHostRegister_v2);
   GPUSLICE_CALL(cuMemHostUnregister);
   GPUSLICE_CALL(cuMemImportFromShareableHandle);
@@ -52,12 +51,12 @@ struct Driver {
   GPUSLICE_CALL(cuMemcpyDtoHAsync_v2);
   GPUSLICE_CALL(cuMemcpyHtoDAsync_v2);
   GPUSLICE_CALL(cuStreamCreate);
+  GPUSLICE_CALL(cuStreamCreateWithPriority);
   GPUSLICE_CALL(cuStreamGetCtx);
   GPUSLICE_CALL(cuStreamGetId);
   GPUSLICE_CALL(cuStreamIsCapturing);
   GPUSLICE_CALL(cuStreamQuery);
   GPUSLICE_CALL(cuStreamSynchronize);
-  GPUSLICE_CALL(cuStreamWaitValue32_v2);
   GPUSLICE_CALL(cuThreadExchangeStreamCaptureMode);
 #undef GPUSLICE_CALL
 };

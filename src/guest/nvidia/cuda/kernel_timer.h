@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "guest/nvidia/cuda/driver.h"
+#include "guest/pacing/pacer.h"
 #include "guest/trace.h"
-#include "sched/backlog.h"
 
 namespace gpuslice::guest::nvidia {
 

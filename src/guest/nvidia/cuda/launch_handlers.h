@@ -61,13 +61,13 @@ template <class Key, class Call>
   if (queue == nullptr) return call(nullptr);
 
   Pacer& pacer = queue->pacer();
-  const bool tracked = pacer.tracked();
-  if (tracked) {
+  const bool counted = pacer.counts(key);
+  if (counted) {
     if (capturing(stream)) return call(nullptr);  // nothing runs until the graph is launched
     pacer.admit(*queue);
   }
   const CUresult result = call(queue);
-  if (tracked && result == CUDA_SUCCESS) {
+  if (counted && result == CUDA_SUCCESS) {
     pacer.record(*queue, key());
   } else {
     pacer.passed_by(*queue);
@@ -96,10 +96,8 @@ struct Launch {
     StreamQueue* queue = Streams::cached(or_default<kPerThread>(stream_among(args...)));
     if (queue == nullptr || trace != nullptr) [[unlikely]]
       return call_slowly<kPerThread>(real, args...);
-    if (queue->pacer().tracked()) [[unlikely]] {
-      if (!queue->pacer().waves_through(key_among(reinterpret_cast<const void*>(real), args...)))
-        return call_slowly<kPerThread>(real, args...);
-    }
+    if (queue->pacer().counts([&] { return key_among(reinterpret_cast<const void*>(real), args...); })) [[unlikely]]
+      return call_slowly<kPerThread>(real, args...);
     const AccessKind kind = queue->touched.load(std::memory_order_relaxed) ? AccessKind::kMoreUse : AccessKind::kUse;
     const CUresult result = resident([&] { return real(args...); }, kind);
     queue->pacer().passed_by(*queue);

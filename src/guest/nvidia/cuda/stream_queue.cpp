@@ -20,7 +20,7 @@ void StreamQueue::outlive_stream() {
 
 void StreamQueue::lose_context() {
   alive_ = false;
-  tail_ = nullptr;
+  tail_ = stamp_ = nullptr;
   markers_ = {};
   timer_.reset();
 }
@@ -30,6 +30,7 @@ void StreamQueue::close() {
   if (!alive_) return;
   const DriverScope scope(context_);
   if (tail_ != nullptr) driver.cuEventDestroy_v2(tail_);
+  if (stamp_ != nullptr) driver.cuEventDestroy_v2(stamp_);
   for (CUevent marker : markers_) {
     if (marker != nullptr) driver.cuEventDestroy_v2(marker);
   }
@@ -83,26 +84,28 @@ bool StreamQueue::passed(size_t slot) noexcept {
   return !alive_ || !pending(markers_[slot]);
 }
 
-bool StreamQueue::wait_for(uint32_t* word) noexcept {
-  const std::scoped_lock lock(shared_.calls);
-  if (!alive_ || driver.cuStreamWaitValue32_v2 == nullptr) return false;
-  const DriverScope scope(context_);
-  if (!shared_.registered.contains(word)) {
-    if (driver.cuMemHostRegister_v2(word, sizeof *word, CU_MEMHOSTREGISTER_DEVICEMAP) != CUDA_SUCCESS) return false;
-    shared_.registered.emplace(word, context_);
-  }
-  CUdeviceptr address = 0;
-  if (shared_.registered.at(word) != context_ || driver.cuMemHostGetDevicePointer_v2(&address, word, 0) != CUDA_SUCCESS)
-    return false;
-  return capturing(stream_) ||
-         driver.cuStreamWaitValue32_v2(stream_, address, 1, CU_STREAM_WAIT_VALUE_EQ) == CUDA_SUCCESS;
+std::optional<bool> StreamQueue::present(Duration span, size_t busy_queues) noexcept {
+  return guarded<std::optional<bool>>(std::nullopt, [&]() -> std::optional<bool> {
+    const std::scoped_lock lock(shared_.calls);
+    if (!alive_) return std::nullopt;
+    const DriverScope scope(context_);
+    const std::optional<bool> present = shared_.presences[context_].holds_for(span, busy_queues);
+    // If the work has ended meanwhile, the event may only have been queued behind it.
+    return present.value_or(false) && query() != State::kBusy ? std::nullopt : present;
+  });
 }
 
-bool StreamQueue::record(CUevent& event) {
+// Once the device has taken a context's last commands, it moves on to the next context's, and reads no more of this
+// one's although they still run. A timed event is a command that it cannot take until they have ended.
+void StreamQueue::keep_present() noexcept {
+  const std::scoped_lock lock(shared_.calls);
+  record(stamp_, CU_EVENT_DEFAULT);
+}
+
+bool StreamQueue::record(CUevent& event, unsigned flags) {
   if (!alive_) return false;
   const DriverScope scope(context_);
-  return !capturing(stream_) &&
-         (event != nullptr || driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS) &&
+  return !capturing(stream_) && (event != nullptr || driver.cuEventCreate(&event, flags) == CUDA_SUCCESS) &&
          driver.cuEventRecord(event, stream_) == CUDA_SUCCESS;
 }
 

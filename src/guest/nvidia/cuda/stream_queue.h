@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "guest/nvidia/cuda/kernel_timer.h"
+#include "guest/nvidia/cuda/presence.h"
 #include "guest/pacing/pacer.h"
 
 namespace gpuslice::guest::nvidia {
@@ -17,8 +18,7 @@ class StreamQueue final : public Queue {
     /// Held around each of our driver calls, and around the program's calls that would make ours unsafe:
     /// those that start a capture or destroy a context.
     std::mutex calls;
-    /// Words in host memory that streams wait for, each with the one context that can, while it lasts.
-    std::map<uint32_t*, CUcontext> registered;
+    std::map<CUcontext, Presence> presences;
   };
 
   explicit StreamQueue(Shared& shared) : shared_(shared) {}
@@ -44,11 +44,12 @@ class StreamQueue final : public Queue {
   State state() noexcept override;
   bool mark(size_t slot) noexcept override;
   bool passed(size_t slot) noexcept override;
-  bool wait_for(uint32_t* word) noexcept override;
+  std::optional<bool> present(Duration span, size_t busy_queues) noexcept override;
+  void keep_present() noexcept override;
 
  private:
   [[nodiscard]] State query() const;
-  bool record(CUevent& event);
+  bool record(CUevent& event, unsigned flags = CU_EVENT_DISABLE_TIMING);
   [[nodiscard]] bool pending(CUevent event) const;
 
   Shared& shared_;
@@ -58,6 +59,7 @@ class StreamQueue final : public Queue {
   bool alive_ = false;
   bool outlived_ = false;
   CUevent tail_ = nullptr;
+  CUevent stamp_ = nullptr;
   std::array<CUevent, Backlog::kBatches> markers_{};
   std::unique_ptr<KernelTimer> timer_;
 };

@@ -49,7 +49,7 @@ void Streams::trace_finished() noexcept {
 }
 
 void Streams::lose_context(CUcontext context) {
-  std::erase_if(shared_.registered, [&](const auto& entry) { return entry.second == context; });
+  shared_.presences.erase(context);
   for (StreamQueue& queue : all_) {
     if (queue.context() != context) continue;
     queue.lose_context();

@@ -83,6 +83,8 @@ struct Control {
   uint32_t status;
 };
 
+/// On a channel group; its parameter is a uint64_t of microseconds. See ctrla06c.h.
+constexpr uint32_t kSetTimeSlice = 0xa06c0103;
 constexpr uint32_t kGetUuid = 0x2080014a;
 
 struct UuidParameters {

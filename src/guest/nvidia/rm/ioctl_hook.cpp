@@ -1,5 +1,5 @@
 // Every allocation of NVIDIA device memory leaves the process as an ioctl, so it is counted there. We
-// observe requests or refuse them, and never send one of our own.
+// observe requests or refuse them; the only one that we send is in time_slices.h.
 #include <linux/ioctl.h>
 
 #include <algorithm>
@@ -7,6 +7,7 @@
 
 #include "guest/nvidia/rm/fixed_room.h"
 #include "guest/nvidia/rm/objects.h"
+#include "guest/nvidia/rm/time_slices.h"
 #include "guest/per_process.h"
 #include "guest/process/next.h"
 
@@ -49,7 +50,7 @@ size_t device_of(const Slice& slice, RmObjects::Name parent) {
 /// Null to refuse.
 std::shared_ptr<Charge> reserve(RmObjects::Name parent, uint64_t size, FixedRoom& room) noexcept {
   return guarded<std::shared_ptr<Charge>>(nullptr, [&]() -> std::shared_ptr<Charge> {
-    Slice* slice = gpuslice_slice_1();
+    Slice* slice = gpuslice_slice_2();
     if (slice == nullptr) return nullptr;
     if (allocating == Allocation::kPrepaid) return std::make_shared<Charge>();
     if (!slice->launches_paced && slice->needs_pacing()) {
@@ -132,8 +133,18 @@ int on_duplicate(const Call& call) {
   });
 }
 
+int on_time_slice(const Call& call, const rm::Control& request) {
+  return observe(call, request.status, [&] {
+    const RmObjects::Name group{request.client, request.object};
+    if (const Slice* slice = gpuslice_slice_2())
+      objects().attach(group, adopt_time_slice(device_of(*slice, group), call.fd, request));
+  });
+}
+
 int on_control(const Call& call) {
   const auto& request = call.as<rm::Control>();
+  if (request.command == rm::kSetTimeSlice && request.parameters_size == sizeof(uint64_t) && !setting_time_slice())
+    return on_time_slice(call, request);
   if (request.command != rm::kGetUuid || request.parameters_size != sizeof(rm::UuidParameters)) return call.forward();
   return observe(call, request.status, [&] {
     const auto& answer = *static_cast<const rm::UuidParameters*>(request.parameters);

@@ -24,6 +24,11 @@ void RmObjects::remove(Name name) {
   }
 }
 
+void RmObjects::attach(Name name, std::shared_ptr<void> attachment) {
+  const std::scoped_lock lock(mutex_);
+  if (Object* object = find(name)) object->attachment = std::move(attachment);
+}
+
 void RmObjects::identify(Name name, const Uuid& uuid) {
   const std::scoped_lock lock(mutex_);
   const Object* object = find(name);

@@ -26,6 +26,9 @@ class RmObjects {
   /// Takes the object's descendants with it.
   void remove(Name name);
 
+  /// Keeps `attachment` alive for as long as the object lives, in place of any earlier one.
+  void attach(Name name, std::shared_ptr<void> attachment);
+
   void identify(Name name, const Uuid& uuid);
   /// Nothing until the driver has been seen asking for that GPU's UUID.
   std::optional<Uuid> uuid_of(Name name);
@@ -36,6 +39,7 @@ class RmObjects {
     std::optional<uint32_t> gpu;
     size_t children = 0;
     std::shared_ptr<Charge> memory;
+    std::shared_ptr<void> attachment;
   };
 
   static uint64_t key(Name name) { return uint64_t{name.client} << 32 | name.object; }

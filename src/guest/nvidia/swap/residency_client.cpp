@@ -54,7 +54,7 @@ class Gauge {
 /// Adds the entry's devices to `free`.
 void measure(const ResidencyEntry& entry, std::vector<FreeMemory>& free) {
   for (const ResidencyEntry::Part& part : entry.parts()) {
-    if (std::any_of(free.begin(), free.end(), [&](const FreeMemory& entry) { return entry.device == part.device; }))
+    if (std::any_of(free.begin(), free.end(), [&](const FreeMemory& each) { return each.device == part.device; }))
       continue;
     if (const auto bytes = PerProcess<Gauge>::get().free_on(part.device)) free.push_back({part.device, *bytes});
   }
@@ -124,8 +124,8 @@ Residency::Orders ResidencyClient::consult(const Residency::Input& input, Obstac
     measure(entry, free);
     for (const ResidencyEntry& other : others) measure(other, free);
     others = read(now);
-    for (FreeMemory& entry : free) {
-      entry.bytes = std::max(entry.bytes, PerProcess<Gauge>::get().free_on(entry.device).value_or(Bytes{}));
+    for (FreeMemory& each : free) {
+      each.bytes = std::max(each.bytes, PerProcess<Gauge>::get().free_on(each.device).value_or(Bytes{}));
     }
   }
   Residency::Orders orders = residency_.decide(now, std::move(others), free);

@@ -9,7 +9,7 @@ void stop_mover() {
 
 }  // namespace
 
-Swap::Swap() : store(*gpuslice_slice_1()) {}
+Swap::Swap() : store(*gpuslice_slice_2()) {}
 
 void Swap::after_fork() {
   store.residency.abandon();

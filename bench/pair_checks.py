@@ -1,0 +1,75 @@
+"""PyTorch servers beside PyTorch training. Times are over the same job's alone on the bare driver."""
+
+from collections import defaultdict
+from contextlib import ExitStack
+from statistics import median
+
+from rig import Rig
+from workers import Json, Run, Worker, accounted, together, warm_up
+
+Settings = dict[str, object]
+Pair = tuple[str, str]
+GRAPHS: list[Pair] = [
+    ("llm-graph", "resnet50-train"),
+    ("resnet50-serve", "transformer-train"),
+    ("llm-graph", "transformer-train"),
+]
+MAIN = [("gpt2-eager", "resnet50-train"), *GRAPHS]
+MORE: list[Pair] = [("resnet18-pausing", "resnet50-train"), ("llm-prefill", "resnet50-train")]
+RESTLESS: list[Pair] = [("resnet18-graph", "resnet50-train")]
+HIGH: Settings = {"priority": "high"}
+LOW: Settings = {"priority": "low"}
+DEFAULTS: Settings = {"priority": "normal", "weight": 100, "compute": "100%", "min_compute": "0%"}
+#: The server's settings, training's, and the pairs.
+CASES: dict[str, tuple[Settings, Settings, list[Pair]]] = {
+    "priority": (HIGH, LOW, MAIN + MORE + RESTLESS),
+    "minimum": (HIGH, LOW | {"min_compute": "40%"}, RESTLESS),
+    "equal": ({}, {}, MAIN),
+    "weight 300": ({"weight": 300}, {}, GRAPHS),
+    "server capped at 30": (HIGH | {"compute": "30%"}, LOW, RESTLESS),
+    "training capped at 25": (HIGH, LOW | {"compute": "25%"}, MAIN[:1]),
+}
+
+
+def pairs(rig: Rig) -> Json:
+    """An eager server's speed differs from process to process, so each round has new ones. Figures are medians."""
+    rounds: dict[str, list[Json]] = defaultdict(list)
+    for _ in range(rig.rounds):
+        for name, row in _round(rig).items():
+            rounds[name].append(row)
+    return {name: {key: round(median(row[key] for row in rows), 2) for key in rows[0]} for name, rows in rounds.items()}
+
+
+def _round(rig: Rig) -> dict[str, Json]:
+    every_pair = list(dict.fromkeys(pair for *_, some in CASES.values() for pair in some))
+    with ExitStack() as stack:
+        bare, sliced = ([stack.enter_context(rig.torch_worker(side)) for _ in "st"] for side in (None, rig.gpuslice))
+        for pair in every_pair:
+            warm_up([*zip(bare, pair, strict=True), *zip(sliced, pair, strict=True)])
+        workers = {job: worker for pair in every_pair for worker, job in zip(bare, pair, strict=True)}
+        alone = {job: together([(worker, job)], rig.seconds / 2, 0.1)[0] for job, worker in workers.items()}
+
+        def measure(side: list[Worker], pair: Pair) -> Json:
+            return _row(pair, alone, *accounted(list(zip(side, pair, strict=True)), rig.seconds))
+
+        rows = {f"alone: {job}": {"ms": run.mean_ms()} for job, run in alone.items()}
+        rows |= {f"bare: {' + '.join(pair)}": measure(bare, pair) for pair in every_pair if rig.compare}
+        for case, (*settings, some) in CASES.items():
+            for worker, own in zip(sliced, settings, strict=True):
+                worker.set(**DEFAULTS | own)
+            rows |= {f"{case}: {' + '.join(pair)}": measure(sliced, pair) for pair in some}
+    return rows
+
+
+def _row(pair: Pair, alone: dict[str, Run], server: Run, training: Run) -> Json:
+    """A job's own count of its device time is its steps times their length alone. An eager server has no such count."""
+    row = {
+        "mean": server.mean_ms() / alone[pair[0]].mean_ms(),
+        "p99": server.latency_ms(0.99) / alone[pair[0]].latency_ms(0.99),
+        "keeps": 100 * training.rate() / alone[pair[1]].rate(),
+    }
+    for side, job, run in zip(("server", "training"), pair, (server, training), strict=True):
+        if run.charged is not None and job not in ("gpt2-eager", "resnet18-pausing"):
+            row[f"{side}_counted"] = run.rate() * alone[job].mean_ms() / 10
+            row[f"{side}_charged"] = run.charged
+    return row

@@ -1,0 +1,190 @@
+// Turns among slices of one priority.
+#include <gtest/gtest.h>
+#include <rapidcheck/gtest.h>
+
+#include "../unit/generators.h"
+#include "scenarios.h"
+
+namespace gpuslice::sim {
+namespace {
+
+using testing::between;
+
+double worst_error(const std::vector<Spec>& specs, const Result& result) {
+  double total = 0;
+  for (const Spec& spec : specs) total += spec.weight;
+  double worst = 0;
+  for (size_t i = 0; i < specs.size(); ++i)
+    worst = std::max(worst, std::abs(result[i].share / result.total() - specs[i].weight / total));
+  return 100 * worst;
+}
+
+RC_GTEST_PROP(Weights, SharesConvergeAndTheDeviceStaysBusy, ()) {
+  std::vector<Spec> specs(between<size_t>(2, 5));
+  for (Spec& spec : specs) spec = {{20, between(2, 100) * 100us}, kNormal, between(1U, 1000U)};
+  const Result result = Simulation(specs, kDrivers.at(between(0, 2)), between(1U, 1000U)).measure(5s);
+  RC_ASSERT(worst_error(specs, result) < 3.0);
+  RC_ASSERT(result.total() > 95.0);
+}
+
+TEST(Weights, HoldForAnyKernel) {
+  for (const auto& [light, heavy] : {std::pair(kHugeKernels, kShortKernels), std::pair(kWaitsAfterEach, kHugeKernels),
+                                     std::pair(kWaitsAfterEach, kWaitsAfterEach), std::pair(Job{1, 300ms}, kGraphs)}) {
+    const std::vector<Spec> specs{{light, kNormal, 30}, {heavy, kNormal, 70}};
+    EXPECT_LT(worst_error(specs, measure(specs, Driver::kHonours, 6s)), 2.5) << light.kernel.count();
+  }
+}
+
+TEST(Weights, HoldForKernelsLongerThanALightSlicesTurn) {
+  const std::vector<Spec> specs{{kHugeKernels, kNormal, 10}, {kHugeKernels}};
+  EXPECT_LT(worst_error(specs, measure(specs, Driver::kIgnores, 8s)), 2);
+}
+
+TEST(Weights, HoldForAJobThatIsOnlyJustDense) {
+  const std::vector<Spec> specs{{{1, 25us, 2us, 8us}, kNormal, 300}, {kShortKernels}};
+  EXPECT_LT(worst_error(specs, measure(specs, Driver::kIgnores, 8s)), 3);
+}
+
+TEST(Weights, ThirtyTwoSlicesGetTheirShares) {
+  std::vector<Spec> specs;
+  for (uint32_t i = 0; i < 32; ++i) specs.push_back({{8, (1 + i % 5) * 1ms}, kNormal, i % 2 == 0 ? 100U : 300U});
+  Simulation simulation(specs);
+  simulation.run(2s);
+  const Result result = simulation.run(4s);
+  EXPECT_LT(worst_error(specs, result), 0.8);
+  EXPECT_GT(result.total(), 95);
+  EXPECT_LT(result[1].longest_hold, 1s);
+}
+
+TEST(Weights, ALightSlicesTurnsAreShort) {
+  const Result got = measure({{kShortKernels, kNormal, 1000}, {kShortKernels, kNormal, 50}});
+  EXPECT_LT(got[0].longest_hold, 30ms);
+}
+
+TEST(Weights, ASlicesProcessesShareOneWeight) {
+  const Spec process{.job = kGraphs, .slice = 7};
+  const Result got = measure({{kGraphs}, process, process, process, process});
+  EXPECT_NEAR(got[0].share, 50, 2);
+  EXPECT_LT(got.wasted, 0.5);
+  for (const Outcome& each : got.processes) EXPECT_GT(each.share, 10);
+}
+
+TEST(Weights, ATurnIsHandedOnBeforeTheDeviceRunsDry) {
+  EXPECT_LT(measure({{kShortKernels, kNormal, 75}, {kShortKernels, kNormal, 25}}).wasted, 0.15);
+}
+
+TEST(Weights, TimeThatASliceLeavesIdleGoesToTheOthers) {
+  const Job with_gaps{40, 1ms, 4us, 8ms};
+  EXPECT_LT(measure({{with_gaps, kNormal, 900}, {kShortKernels}}).wasted, 5);
+}
+
+TEST(Weights, ANewcomerHasNeitherCreditNorDebt) {
+  Simulation simulation({idle({kGraphs}), idle({kGraphs}), {kGraphs, kNormal, 1}});
+  simulation.run(1s);
+  simulation[2].state = Spec::kIdle;
+  simulation.run(200ms);
+  simulation[0].state = Spec::kRunning;
+  simulation.run(2s);
+  simulation[1].state = Spec::kRunning;
+  EXPECT_NEAR(simulation.measure(1s)[1].share, 50, 5);
+  simulation[2].state = Spec::kRunning;
+  EXPECT_LT(simulation.measure(2s)[2].longest_hold, 3s);
+  simulation[2].weight = 100;
+  EXPECT_NEAR(simulation.run(1s)[2].share, 33, 7);
+}
+
+TEST(Weights, AReturningSliceOwesNothingFromLongAgo) {
+  Simulation simulation({{kGraphs}, {{1, 2s}}}, Driver::kIgnores);
+  simulation[1].weight = 10;
+  simulation.run(100ms);
+  simulation[1].state = Spec::kIdle;
+  simulation.run(7s);
+  simulation[1] = {kGraphs, kNormal, 10};
+  EXPECT_NEAR(simulation.measure(2s)[1].share, 9, 3);
+}
+
+TEST(Weights, APauseSavesUpNoCredit) {
+  for (const Spec::State state : {Spec::kIdle, Spec::kStopped}) {
+    Simulation simulation({{kGraphs}, {kGraphs}, {kGraphs}});
+    simulation.run(1s);
+    simulation[0].state = state;
+    simulation.run(900ms);
+    simulation[0].state = Spec::kRunning;
+    EXPECT_LT(simulation.run(1s)[0].share, 43);
+  }
+}
+
+TEST(Weights, SlicesThatLostSightOfEachOtherOweNothing) {
+  Simulation simulation({{kGraphs, kNormal, 300}, {kGraphs}});
+  simulation.run(1s);
+  simulation.table_lost = true;
+  simulation.run(3s);
+  simulation.table_lost = false;
+  EXPECT_NEAR(simulation.run(1s)[1].share, 25, 6);
+}
+
+TEST(HostBound, JobsThatFitTogetherAreLeftAlone) {
+  const Result got = measure({{kHostBound}, {kHostBound}, {kHostBound, kNormal, 200}, {kHostBound, kNormal, 200}});
+  EXPECT_GT(got.total(), 0.98 * measure(std::vector(4, bare(kHostBound))).total());
+  EXPECT_LT(got[0].counted, 3);
+}
+
+TEST(HostBound, JobsThatFillTheDeviceTogetherAreSeldomProbed) {
+  const Job job{.kernels = 10, .kernel = 150us, .launch = 300us};
+  Simulation simulation({{job, kNormal, 50}, {job}, {job}, {job}, {job, kNormal, 400}});
+  simulation.run(1s);
+  const Result got = simulation.run(8s);
+  EXPECT_GT(got.total(), 0.98 * measure(std::vector(5, bare(job))).total());
+  EXPECT_LT(got[0].restarts, 3);
+}
+
+TEST(HostBound, AJobGetsNoMoreThanItsWeightBesideABusyOne) {
+  const Job half{.kernel = 2ms, .think = 2ms};
+  EXPECT_LT(measure({{half, kNormal, 5}, {kLongKernels, kNormal, 95}}, Driver::kIgnores)[0].share, 8);
+}
+
+TEST(HostBound, ALightWeightDoesNotCutItsProbeShort) {
+  EXPECT_LT(measure({{kHostBound, kNormal, 10}, {kHugeKernels}}, Driver::kIgnores, 8s)[0].longest_hold, 200ms);
+}
+
+TEST(HostBound, JobsThatTurnBusyComeToTakeTurns) {
+  const Job light{.kernels = 10, .kernel = 150us, .launch = 300us};
+  Simulation simulation({{light, kNormal, 300}, {light}, {light}, {light}}, Driver::kIgnores);
+  simulation.run(1s);
+  for (size_t i = 0; i < 4; ++i) simulation[i].job = {100, 1ms};
+  simulation.run(2200ms);
+  EXPECT_NEAR(simulation.run(2s)[0].share, 50, 4);
+}
+
+TEST(HostBound, AfterALullAJobIsProbedAtOnce) {
+  const Job light{.kernels = 10, .kernel = 150us, .launch = 300us};
+  Simulation simulation({{light, kNormal, 300}, {light}, {light}, {light}}, Driver::kIgnores);
+  simulation.run(500ms);
+  for (size_t i = 0; i < 4; ++i) simulation[i].state = Spec::kIdle;
+  simulation.run(300ms);
+  for (size_t i = 0; i < 4; ++i) simulation[i] = {kGraphs, kNormal, simulation[i].weight};
+  simulation.run(300ms);
+  EXPECT_NEAR(simulation.run(1s)[0].share, 50, 6);
+}
+
+TEST(HostBound, BusyJobsThatTurnLightComeToOverlap) {
+  Simulation simulation(std::vector<Spec>(4, {kGraphs}));
+  simulation.run(1s);
+  for (size_t i = 0; i < 4; ++i) simulation[i].job = kHostBound;
+  simulation.run(2500ms);
+  EXPECT_GT(simulation.run(1s).total(), 70);
+}
+
+TEST(HostBound, AStretchOnTheHostDoesNotEndAJobsTurns) {
+  const Job training{.kernels = 40,
+                     .kernel = 1ms,
+                     .think = 1200us,
+                     .steps_in_request = 1,
+                     .shortest_pause = 8ms,
+                     .longest_pause = 8ms};
+  const std::vector<Spec> specs{{training, kNormal, 75}, {training, kNormal, 25}};
+  EXPECT_LT(worst_error(specs, measure(specs, Driver::kIgnores, 10s)), 3);
+}
+
+}  // namespace
+}  // namespace gpuslice::sim
