@@ -5,7 +5,7 @@
 namespace gpuslice::sched {
 namespace {
 
-Bound least(std::initializer_list<Bound> bounds) { return std::ranges::min(bounds, {}, &Bound::in_flight); }
+Bound least(std::initializer_list<Bound> bounds) { return *std::ranges::min_element(bounds, {}, &Bound::in_flight); }
 
 }  // namespace
 
@@ -24,7 +24,7 @@ Duration Scheduler::observe(Time now, const Sample& sample) {
   entry_.set(SchedEntry::kBusy, sample.busy);
   in_flight_ = sample.in_flight;
 
-  const Duration used = charge(sample);
+  const Duration used = scale(sample.unobserved, share_) + charge(sample);
   // Time that a minimum demands is outside the turns, or the slice would owe it to its rivals.
   if (!deficit_.owed()) virtual_time_ += ratio(used, 1ns) / entry_.weight;
   return used;
@@ -64,7 +64,9 @@ const Plan& Scheduler::decide(Time now, std::span<const SchedEntry> others, cons
   FairShare fair_share(now, entry_, others, peers_.higher_near);
   Bound by_others = least({priority_bound(), minimum_bound(), fair_share_bound(now, fair_share)});
   const bool overdue = waiting_since_ && now - *waiting_since_ > kMaxWait;
-  if (deficit_.owed() || overdue) by_others = {kTightInFlight, "minimum"};
+  // What it got beside the higher one's last work would go uncounted.
+  const bool awaits_drain = blind_ && peers_.higher_busy && peers_.higher_contends;
+  if ((deficit_.owed() && !awaits_drain) || overdue) by_others = {kTightInFlight, "minimum"};
   plan_.bound = least({by_cap, by_others});
 
   const bool waiting = inputs.wants && by_others.holds() && !by_cap.holds();
@@ -91,7 +93,9 @@ void Scheduler::launched(Time now) {
 }
 
 void Scheduler::refresh_entry(Time now, Duration elapsed) {
-  if (!resume_at_) load_.note_demand(now, elapsed, entry_.has_work());
+  // In a turn, its duty cycle decides. Sparse samples often miss a job that waits after each short kernel.
+  const bool uses_turn = entry_.is(SchedEntry::kTurn) && entry_.is(SchedEntry::kActive);
+  if (!resume_at_) load_.note_demand(now, elapsed, entry_.has_work() || uses_turn);
 
   const Time last_active = inputs_.wants ? now : std::max(worked_at_, entry_.last_active);
   const bool changed = inputs_.priority != entry_.priority || inputs_.weight != entry_.weight;
@@ -181,8 +185,11 @@ void Scheduler::plan_samples(const FairShare& fair_share) {
   const bool turns_nearby = fair_share.mode() != Mode::kOverlapping;
   plan_.exact = plan_.counting == Counting::kAll || turns_nearby || peers_.other_priority;
 
+  // A turn that nobody runs beside needs no test of presence, which would slow the job and so lower its duty cycle.
+  const bool only_turns =
+      entry_.is(SchedEntry::kTurn) && !peers_.other_priority && (probing(entry_) || peers_.heaviest_rival == 0);
   plan_.presence_for.reset();
-  if (inputs_.usual_time_slice > Duration{} && peers_.other_slice) {
+  if (inputs_.usual_time_slice > Duration{} && peers_.other_slice && !only_turns) {
     plan_.presence_for = plan_.time_slice < inputs_.usual_time_slice && peers_.any_active ? kSwitchIn : Duration{};
   }
 

@@ -61,6 +61,8 @@ struct Sample {
   Duration in_flight{};
   /// The answer to Plan::presence_for, if the API has one.
   std::optional<bool> present;
+  /// Before `elapsed`, it had work for this long while it could not be sampled.
+  Duration unobserved{};
 };
 
 /// A pure state machine: every process runs its own on the others' entries, and there is no arbiter.

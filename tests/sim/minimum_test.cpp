@@ -58,6 +58,15 @@ TEST(Minimum, HoldsForAProcessThatCannotSeeWhatItGets) {
   }
 }
 
+TEST(Minimum, IsNotFarExceededByAProcessThatCannotSeeWhatItGets) {
+  for (const Driver driver : {Driver::kHonours, Driver::kIgnores}) {
+    for (const double minimum : {0.0, 0.4}) {
+      const Spec blind{.job = kLongKernels, .priority = kLow, .minimum = minimum, .sees_presence = false};
+      EXPECT_NEAR(measure({{{100, 2ms}, kHigh}, blind}, driver, 10s)[1].share, std::max(100 * minimum, 5.0), 4);
+    }
+  }
+}
+
 TEST(Floor, IsSharedByAllWhoAreOutranked) {
   for (const Driver driver : kDrivers) {
     const Spec low{kGraphs, kLow};

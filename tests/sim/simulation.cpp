@@ -147,7 +147,9 @@ void Simulation::sample(Process& process) {
   sched::Sample sample{.elapsed = std::min(now_ - std::exchange(process.sampled_at, now_), sched::kEntryLifetime),
                        .launched = std::exchange(process.touched, false),
                        .in_flight = device_.in_flight(process.context)};
-  sample.busy = sample.in_flight > Duration{};
+  const bool missed = process.spec.false_idleness > 0 && plan.sample_period > sched::kFinePeriod &&
+                      uniform(0, 1) < process.spec.false_idleness;
+  sample.busy = sample.in_flight > Duration{} && !missed;
   sample.busy_for =
       sample.elapsed * ((std::exchange(process.was_busy, sample.busy) ? 1 : 0) + (sample.busy ? 1 : 0)) / 2;
   if (sample.busy && plan.presence_for && process.spec.sees_presence)
@@ -158,6 +160,7 @@ void Simulation::sample(Process& process) {
   process.meter.charge(now_, used, cap_of(process.spec));
   process.charged += used;
   ++process.outcome.samples;
+  process.outcome.presence_tests += sample.present ? 1 : 0;
 
   replan(process, process.waits_to_launch);
   if (plan.time_slice != process.time_slice && driver_ != Driver::kNoTimeSlice &&

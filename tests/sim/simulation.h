@@ -29,6 +29,8 @@ struct Spec {
   bool sees_presence = true;
   /// The part of its samples that wrongly find it absent.
   double false_absence = 0;
+  /// The part of its sparse samples that come so late that its kernel has ended.
+  double false_idleness = 0;
 
   enum State : uint8_t { kRunning, kIdle, kStopped, kDead } state = kRunning;
 };
@@ -46,6 +48,7 @@ struct Outcome {
   /// Percent of its launches that had to ask the scheduler.
   double counted = 0;
   int samples = 0;
+  int presence_tests = 0;
   /// How often it went on after a hold, and how often its time slice changed.
   int restarts = 0;
   int time_slice_changes = 0;

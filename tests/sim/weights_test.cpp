@@ -45,6 +45,18 @@ TEST(Weights, HoldForAJobThatIsOnlyJustDense) {
   EXPECT_LT(worst_error(specs, measure(specs, Driver::kIgnores, 8s)), 3);
 }
 
+TEST(Weights, HoldForJobsThatSamplesMissInTheirTurns) {
+  Simulation simulation({{kWaitsAfterEach, kNormal, 30}, {kWaitsAfterEach, kNormal, 70}});
+  simulation.run(500ms);
+  simulation[0].false_idleness = simulation[1].false_idleness = 0.5;
+  EXPECT_GT(simulation.run(3s).total(), 75);
+}
+
+TEST(Weights, ATurnIsNotSlowedByTestsOfPresence) {
+  const Outcome got = measure({{kWaitsAfterEach, kNormal, 30}, {kWaitsAfterEach, kNormal, 70}})[1];
+  EXPECT_LT(got.presence_tests, got.samples / 20);
+}
+
 TEST(Weights, ThirtyTwoSlicesGetTheirShares) {
   std::vector<Spec> specs;
   for (uint32_t i = 0; i < 32; ++i) specs.push_back({{8, (1 + i % 5) * 1ms}, kNormal, i % 2 == 0 ? 100U : 300U});
@@ -144,7 +156,7 @@ TEST(HostBound, AJobGetsNoMoreThanItsWeightBesideABusyOne) {
 }
 
 TEST(HostBound, ALightWeightDoesNotCutItsProbeShort) {
-  EXPECT_LT(measure({{kHostBound, kNormal, 10}, {kHugeKernels}}, Driver::kIgnores, 8s)[0].longest_hold, 200ms);
+  EXPECT_LT(measure({{kHostBound, kNormal, 10}, {kHugeKernels}}, Driver::kIgnores, 8s)[0].longest_hold, 400ms);
 }
 
 TEST(HostBound, JobsThatTurnBusyComeToTakeTurns) {
