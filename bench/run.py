@@ -3,6 +3,7 @@
 
 import argparse
 import json
+import os
 import time
 from collections.abc import Callable
 
@@ -38,6 +39,7 @@ def main() -> None:
     for name in set(args.checks) - set(CHECKS):
         parser.error(f"no check is called {name}")
 
+    os.environ["GPUSLICE_QUIET"] = "1"  # checks meet their limits on purpose
     rig = Rig(args.gpuslice, args.probe, args.seconds, compare=not args.quick, rounds=args.rounds)
     if set(args.checks or CHECKS) - {
         "memory",

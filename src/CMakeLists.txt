@@ -1,5 +1,6 @@
 add_library(gpuslice_core STATIC
-  base/device.cpp base/error.cpp base/format.cpp base/host_memory.cpp base/posix.cpp base/text.cpp base/units.cpp
+  base/clock.cpp base/delegation.cpp base/device.cpp base/error.cpp base/format.cpp base/host_memory.cpp
+  base/kept_file.cpp base/posix.cpp base/text.cpp base/units.cpp
   sched/backlog.cpp sched/fair_share.cpp sched/load_estimator.cpp sched/masks.cpp sched/peers.cpp sched/scheduler.cpp
   state/environment.cpp state/ledger.cpp state/meter.cpp state/record.cpp state/registry.cpp state/shared_table.cpp
   state/slice_dir.cpp state/trace_ring.cpp state/use.cpp swap/allotment.cpp swap/residency.cpp)
@@ -7,19 +8,21 @@ target_include_directories(gpuslice_core PUBLIC .)
 target_include_directories(gpuslice_core SYSTEM PUBLIC "${FMT_INCLUDE_DIR}")
 target_link_libraries(gpuslice_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
-# The names under which a slice's directory links the real libraries.
+# The names under which a directory of guests links the real libraries.
 set(real_cuda gpuslice-real-cuda)
 set(real_nvml gpuslice-real-nvml)
+set(real_amdsmi gpuslice-real-amdsmi)
 
 add_library(gpuslice_vendor_headers INTERFACE)
 target_include_directories(gpuslice_vendor_headers SYSTEM INTERFACE "${GPUSLICE_NVIDIA_INCLUDE}")
 target_compile_definitions(gpuslice_vendor_headers INTERFACE
   CL_TARGET_OPENCL_VERSION=300 CL_USE_DEPRECATED_OPENCL_1_1_APIS CL_USE_DEPRECATED_OPENCL_1_2_APIS
-  CL_ENABLE_BETA_EXTENSIONS GPUSLICE_REAL_CUDA="lib${real_cuda}.so" GPUSLICE_REAL_NVML="lib${real_nvml}.so")
+  CL_ENABLE_BETA_EXTENSIONS GPUSLICE_REAL_CUDA="lib${real_cuda}.so" GPUSLICE_REAL_NVML="lib${real_nvml}.so"
+  GPUSLICE_REAL_AMDSMI="lib${real_amdsmi}.so")
 
 add_library(gpuslice_devices STATIC
-  devices/hsa/census.cpp devices/hsa/discovery.cpp devices/inventory.cpp devices/nvidia/discovery.cpp
-  devices/opencl/census.cpp devices/opencl/discovery.cpp devices/pci.cpp)
+  devices/asking.cpp devices/hsa/census.cpp devices/hsa/discovery.cpp devices/inventory.cpp
+  devices/nvidia/discovery.cpp devices/opencl/census.cpp devices/opencl/discovery.cpp devices/pci.cpp)
 target_compile_definitions(gpuslice_devices PRIVATE GPUSLICE_SYSTEM_LIBDIR="/usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}")
 target_link_libraries(gpuslice_devices PUBLIC gpuslice_core gpuslice_vendor_headers PRIVATE nlohmann_json::nlohmann_json)
 
@@ -43,7 +46,8 @@ if(NOT GPUSLICE_SANITIZE)
   add_library(gpuslice_newer_calls OBJECT compat/newer_calls.cpp)
   target_link_libraries(gpuslice_old_glibc INTERFACE $<TARGET_OBJECTS:gpuslice_newer_calls> gpuslice_newer_calls)
   target_link_options(gpuslice_old_glibc INTERFACE
-                      LINKER:--no-as-needed,--wrap=stat,--wrap=fstat,--wrap=_dl_find_object,--wrap=__libc_single_threaded)
+                      LINKER:--no-as-needed,--wrap=stat,--wrap=lstat,--wrap=fstat
+                      LINKER:--wrap=_dl_find_object,--wrap=__libc_single_threaded)
   foreach(file libpthread.so.0 libdl.so.2)
     add_library(old_${file} SHARED compat/stub.cpp)
     set_target_properties(old_${file} PROPERTIES PREFIX "" SUFFIX "" OUTPUT_NAME ${file})
@@ -69,7 +73,7 @@ if(NOT GPUSLICE_SANITIZE)
   target_sources(gpuslice PRIVATE compat/command_calls.cpp)
   target_link_libraries(gpuslice PRIVATE gpuslice_old_glibc)
   target_link_options(gpuslice PRIVATE -static-libstdc++ -static-libgcc
-                      LINKER:--wrap=__libc_start_main,--wrap=lstat,--wrap=fstat64)
+                      LINKER:--wrap=__libc_start_main,--wrap=fstat64)
 
   # The container runtime runs it on the host, whose libraries we do not know.
   add_executable(gpuslice-hook container/hook.cpp)
@@ -97,7 +101,7 @@ endfunction()
 
 function(add_stand_in target file real)
   add_guest(${target} ${file} ${ARGN})
-  add_library(${real} SHARED guest/nvidia/link_stub.cpp)
+  add_library(${real} SHARED guest/link_stub.cpp)
   target_link_options(${target} PRIVATE LINKER:--no-as-needed)
   target_link_libraries(${target} PRIVATE gpuslice_preload ${real})
 endfunction()
@@ -107,17 +111,18 @@ target_link_libraries(gpuslice_residency_client PRIVATE gpuslice_core gpuslice_v
 
 add_guest(gpuslice_preload libgpuslice.so $<TARGET_OBJECTS:gpuslice_residency_client>
   guest/nvidia/rm/fixed_room.cpp guest/nvidia/rm/ioctl_hook.cpp guest/nvidia/rm/objects.cpp
-  guest/nvidia/rm/time_slices.cpp
-  guest/pacing/device_pacer.cpp guest/pacing/monitor.cpp guest/process/dlopen_hook.cpp guest/process/exec_hooks.cpp
-  guest/process/hami.cpp guest/process/hsa_hook.cpp guest/process/library_choice.cpp guest/process/process_slice.cpp
+  guest/nvidia/rm/rdma.cpp guest/nvidia/rm/time_slices.cpp guest/pacing/device_pacer.cpp guest/pacing/monitor.cpp
+  guest/process/connect_hook.cpp guest/process/dlopen_hook.cpp guest/process/exec_hooks.cpp
+  guest/process/getenv_hook.cpp guest/process/hami.cpp guest/process/hsa_hook.cpp guest/process/library_choice.cpp
+  guest/process/process_slice.cpp guest/process/signals.cpp guest/process/slice_files.cpp
   guest/process/slice_paths.cpp guest/process/trace.cpp)
 set_source_files_properties(guest/process/dlopen_hook.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 
 add_stand_in(gpuslice_cuda libcuda.so.1 ${real_cuda}
   guest/nvidia/cuda/context_handlers.cpp guest/nvidia/cuda/driver.cpp guest/nvidia/cuda/exports.cpp
-  guest/nvidia/cuda/kernel_timer.cpp guest/nvidia/cuda/presence.cpp guest/nvidia/cuda/stream_queue.cpp
-  guest/nvidia/cuda/streams.cpp
-  $<TARGET_OBJECTS:gpuslice_residency_client> guest/nvidia/swap/backing.cpp guest/nvidia/swap/chunks.cpp guest/nvidia/swap/handle_handlers.cpp
+  guest/nvidia/cuda/kernel_timer.cpp guest/nvidia/cuda/presence.cpp guest/nvidia/cuda/shared_memory.cpp
+  guest/nvidia/cuda/stream_queue.cpp guest/nvidia/cuda/streams.cpp $<TARGET_OBJECTS:gpuslice_residency_client>
+  guest/nvidia/swap/backing.cpp guest/nvidia/swap/chunks.cpp guest/nvidia/swap/handle_handlers.cpp
   guest/nvidia/swap/heap_handlers.cpp guest/nvidia/swap/heaps.cpp guest/nvidia/swap/mover.cpp
   guest/nvidia/swap/sharing.cpp guest/nvidia/swap/store.cpp guest/nvidia/swap/swap.cpp)
 add_stand_in(gpuslice_nvml libnvidia-ml.so.1 ${real_nvml} guest/nvidia/nvml/exports.cpp)
@@ -130,6 +135,7 @@ target_link_libraries(gpuslice_opencl PRIVATE gpuslice_devices gpuslice_preload)
 
 add_guest(gpuslice_hsa libgpuslice-hsa.so guest/hsa/memory.cpp guest/hsa/queues.cpp guest/hsa/tool.cpp guest/hsa/view.cpp)
 target_link_libraries(gpuslice_hsa PRIVATE gpuslice_devices gpuslice_preload)
+add_stand_in(gpuslice_amdsmi libgpuslice-amdsmi.so ${real_amdsmi} guest/hsa/amdsmi.cpp)
 
 if(GPUSLICE_NODE)
   add_subdirectory(node)

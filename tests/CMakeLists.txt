@@ -22,6 +22,12 @@ target_include_directories(cuda_client PRIVATE "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(cuda_client PRIVATE test_cuda gpuslice_vendor_headers Threads::Threads)
 set_target_properties(cuda_client PROPERTIES SKIP_BUILD_RPATH ON)
 
+add_executable(hazards clients/hazards.cpp)
+target_include_directories(hazards PRIVATE "${PROJECT_SOURCE_DIR}/src")
+target_link_libraries(hazards PRIVATE test_cuda gpuslice_vendor_headers Threads::Threads)
+set_target_properties(hazards PROPERTIES SKIP_BUILD_RPATH ON)
+
+add_test_library(test_amdsmi hsakmt libamd_smi.so clients/amdsmi.cpp)
 add_test_library(test_layer . libextensions.so clients/extension_layer.cpp)
 add_test_library(test_faulty . libfaulty.so clients/faulty_driver.cpp)
 add_test_library(test_real_loader . libreal-loader.so clients/opener.cpp)
@@ -44,3 +50,11 @@ add_executable(sim_tests
   sim/accounts_test.cpp sim/device.cpp sim/liveness_test.cpp sim/minimum_test.cpp sim/model_test.cpp
   sim/priority_test.cpp sim/simulation.cpp sim/weights_test.cpp unit/main.cpp)
 target_link_libraries(sim_tests PRIVATE gpuslice_core GTest::gtest rapidcheck)
+
+if(GPUSLICE_NODE)  # scripts/fuzz builds it, with Clang
+  add_executable(fuzz EXCLUDE_FROM_ALL fuzz/readers.cpp ../src/node/options.cpp)
+  target_compile_definitions(fuzz PRIVATE GPUSLICE_VERSION="${PROJECT_VERSION}")
+  target_link_libraries(fuzz PRIVATE gpuslice_core CLI11::CLI11 yaml-cpp)
+  target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
+  set_target_properties(fuzz PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin")
+endif()

@@ -43,10 +43,13 @@ def machine(build, pytestconfig):
     home = Path(tempfile.mkdtemp(prefix="gpuslice-test-", dir="/dev/shm"))
     home.chmod(0o755)
     (home / "vendors").mkdir()
+    cache = Path(tempfile.mkdtemp(prefix="gpuslice-test-", dir="/var/tmp"))
+    cache.chmod(0o755)
     environment = {
         name: value for name, value in os.environ.items() if name not in ("CUDA_VISIBLE_DEVICES", "OCL_ICD_FILENAMES")
     } | {
         "GPUSLICE_STATE_DIR": str(home / "state"),
+        "GPUSLICE_CACHE_DIR": str(cache),
         "OCL_ICD_VENDORS": f"{home}/vendors/",  # the CUDA toolkit's loader needs the slash
         "PYTHONPATH": str(Path(__file__).with_name("clients")),
         "PYTHONDONTWRITEBYTECODE": "1",
@@ -61,13 +64,14 @@ def machine(build, pytestconfig):
     if not pytestconfig.getoption("--real-gpu"):
         # A driver with no devices hides the GPU of a machine that has one.
         environment |= {"LD_LIBRARY_PATH": str(build / "tests/no_gpu")}
-    result = Machine(build, home, environment)
+    result = Machine(build, home, cache, environment)
     signal.signal(signal.SIGALRM, lambda *_: pytest.fail("it hung"))
     signal.alarm(pytestconfig.getoption("--patience"))
     yield result
     signal.alarm(0)
     result.close()
     shutil.rmtree(home)
+    shutil.rmtree(cache, ignore_errors=True)
 
 
 @pytest.fixture
@@ -79,6 +83,22 @@ def cuda(machine, pytestconfig):
             "TEST_DRIVER_GPUS": str(machine.home / "gpus"),
         }
     return machine
+
+
+@pytest.fixture
+def public(cuda):
+    """A copy of the build that other users can run."""
+    for part in ("bin", "lib", "tests/driver"):
+        shutil.copytree(cuda.build / part, cuda.home / part)
+    if os.statvfs(cuda.home).f_flag & os.ST_NOEXEC:
+        pytest.skip("programs cannot run from the temporary directory")
+    cuda.binary = cuda.home / "bin/gpuslice"
+    cuda.environment["LD_LIBRARY_PATH"] = str(cuda.home / "tests/driver")
+    del cuda.environment["GPUSLICE_CACHE_DIR"]  # each user needs their own
+    cuda.home.chmod(0o1777)
+    yield cuda
+    for number in (4001, 4002):
+        shutil.rmtree(f"/var/tmp/gpuslice-{number}", ignore_errors=True)
 
 
 @pytest.fixture

@@ -10,10 +10,18 @@ import textwrap
 import time
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parent.parent
 PTX = ROOT / "tests/clients/kernels.ptx"
 MIB, GIB = 2**20, 2**30
 GPU_A, GPU_B = "GPU-61616161-6161-6161-6161-616161616161", "GPU-61626262-6262-6262-6262-626262626262"
+
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
+
+
+def user(number):
+    return {"user": number, "group": number, "extra_groups": [], "cwd": "/", "umask": 0o077}
 
 
 def python(code, *arguments):
@@ -72,8 +80,8 @@ class Process(subprocess.Popen):
 
 
 class Machine:
-    def __init__(self, build, home, environment):
-        self.build, self.home, self.environment = build, home, environment
+    def __init__(self, build, home, cache, environment):
+        self.build, self.home, self.cache, self.environment = build, home, cache, environment
         self.binary = build / "bin/gpuslice"
         self.state = home / "state"
         self._started = []
@@ -120,13 +128,19 @@ class Machine:
         return self.slices()[name]["devices"][device]
 
     def loads(self, *jobs, seconds=3):
-        """Runs (flags, kernel microseconds, sync every, how) at once on device 0. The percent of the time that each got."""
+        """Runs (flags, kernel microseconds, sync every, how) on device 0. The percent of the time that each got."""
         self.devices()
         start = time.monotonic() + 2
         running = [
             self.start(f"--device 0 {flags}", self.client("load", *job, start, start + seconds)) for flags, *job in jobs
         ]
         return [100 * sum(map(float, process.finish().split())) / seconds for process in running]
+
+    def compile(self, name, source, *flags):
+        """From C."""
+        command = ["cc", "-w", "-xc", "-", "-xnone", "-o", self.cache / name, *flags]
+        subprocess.run(command, input=source, text=True, check=True)
+        return self.cache / name
 
     def client(self, *words):
         return [self.build / "tests/cuda_client", PTX, *words]

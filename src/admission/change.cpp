@@ -71,6 +71,16 @@ void change(const Registry& registry, const std::vector<LiveSlice>& slices, cons
   const std::vector<Bytes> limits = settings.memory ? new_limits(slices, slice, settings) : std::vector<Bytes>{};
 
   const Ledger ledger = Ledger::open(slice.dir.ledger());
+  const bool paced = !settings.cap.value_or(Fraction{}).whole() ||
+                     settings.minimum.value_or(Fraction{0}).millionths != 0 ||
+                     settings.weight.value_or(kDefaultWeight) != kDefaultWeight ||
+                     settings.priority.value_or(Priority::kNormal) != Priority::kNormal;
+  if (paced && ledger.any_unpaced()) {
+    throw Error(
+        "a program in slice {} has work that cannot be held back, such as Vulkan's or OpenGL's, so compute "
+        "settings could not be enforced; end it first",
+        slice.record.name());
+  }
   const Mapping mapping = edit_record(slice.dir);
   Record& record = *mapping.as<Record>();
   for (size_t i = 0; i < limits.size(); ++i) record.device_array[i].limit.set(limits[i]);

@@ -26,7 +26,7 @@ File create_slice(const SliceDir& dir, const Record& record) {
   make_directory(dir.lib(), 0755);
   Ledger::create(dir.ledger());
   File::create(dir.record(), bytes_of(record), sizeof record);
-  File hold = dir.join();
+  File hold = dir.join(File::open(dir.membership_file(), O_RDONLY));
   if (!hold) throw system_error("lock", dir.membership_file());
   return hold;
 }

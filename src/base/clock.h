@@ -6,10 +6,16 @@ namespace gpuslice {
 
 using namespace std::chrono_literals;
 
-/// CLOCK_MONOTONIC, which every process on a machine shares.
-using Clock = std::chrono::steady_clock;
-using Time = Clock::time_point;
+using Time = std::chrono::steady_clock::time_point;
 using Duration = std::chrono::nanoseconds;
+
+/// The machine's CLOCK_MONOTONIC, which every process shares, whatever its time namespace or its preloaded libraries.
+struct Clock {
+  /// Safe in a signal handler once it has been called outside one.
+  static Time now() noexcept;
+  /// Cheaper, and up to a few milliseconds behind.
+  static Time coarse() noexcept;
+};
 
 /// Earlier than anything that a policy remembers, even just after boot.
 constexpr Time kLongAgo{-24h};

@@ -21,6 +21,14 @@ std::optional<size_t> as_index(std::string_view text) {
   return index;
 }
 
+/// As CUDA reads one: after any spaces and a sign, and up to the first character that is no digit.
+std::optional<size_t> leading_index(std::string_view text) {
+  const std::string whole(text);
+  char* end = nullptr;
+  const size_t index = std::strtoul(whole.c_str(), &end, 10);
+  return end != whole.c_str() ? std::optional(index) : std::nullopt;
+}
+
 std::vector<size_t> matches(std::span<const Device> devices, std::string_view selector) {
   const std::string wanted = lower(trim(selector));
   std::vector<size_t> found;
@@ -102,9 +110,12 @@ std::vector<size_t> cuda_visible(std::span<const Device> devices, const char* va
   if (value == nullptr) return indices;
 
   std::vector<size_t> visible;
+  const bool by_index = leading_index(value).has_value();
   for (std::string_view list = value; !list.empty();) {
-    const std::vector<size_t> found = matches(cuda, take_item(list, ","));
-    if (found.size() != 1) break;
+    const std::string_view item = take_item(list, ",");
+    const std::optional<size_t> index = leading_index(item);
+    const std::vector<size_t> found = matches(cuda, index ? std::to_string(*index) : item);
+    if (found.size() != 1 || index.has_value() != by_index || index >= cuda.size()) break;
     if (std::count(visible.begin(), visible.end(), indices[found.front()]) != 0) return {};
     visible.push_back(indices[found.front()]);
   }

@@ -36,7 +36,10 @@ struct Device {
   uint16_t cpu = 0;
   /// Compute units; known only for HSA.
   uint16_t units = 0;
-  std::array<char, 88> name_bytes{};
+  std::array<char, 80> name_bytes{};
+  /// Likewise: its PCI domain and address, 16 bits each, and how many dies its units are dealt out to.
+  uint32_t pci = 0;
+  uint32_t dies = 0;
 
   [[nodiscard]] std::string name() const;
   void set_name(std::string_view name);
@@ -60,7 +63,8 @@ std::vector<std::string_view> api_names(uint32_t apis);
 size_t select_device(std::span<const Device> devices, std::string_view selector);
 
 /// Which of `devices` a value of CUDA_VISIBLE_DEVICES shows, in its order. As in CUDA, indices count
-/// CUDA devices only, the list ends at its first bad item, and a repeated device empties it.
+/// CUDA devices only, the list ends at its first bad item or at a change between indices and UUIDs, and a repeated
+/// device empties it.
 std::vector<size_t> cuda_visible(std::span<const Device> devices, const char* value);
 
 }  // namespace gpuslice

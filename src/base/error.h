@@ -25,5 +25,7 @@ inline Error system_error(std::string_view doing, std::string_view path) {
 
 /// Writes "gpuslice: TEXT" to stderr in one call, without the heap or stdio.
 void say(std::string_view text) noexcept;
+/// Whether GPUSLICE_QUIET silences the notices that explain no failure of gpuslice's own.
+bool quiet() noexcept;
 
 }  // namespace gpuslice

@@ -3,6 +3,7 @@
 #include <linux/futex.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -31,12 +32,14 @@ std::optional<struct flock> find_lock(int fd, off_t first, off_t end) {
 
 File::~File() {
   const int saved = errno;
-  if (fd_ >= 0) close(fd_);
+  if (fd_ >= 0) syscall(SYS_close, fd_);
   errno = saved;
 }
 
-File File::try_open(const char* path, int flags) noexcept {
-  File file(::open(path, flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+File File::try_open(const char* path, int flags) noexcept { return try_follow(path, flags | O_NOFOLLOW); }
+
+File File::try_follow(const char* path, int flags) noexcept {
+  File file(static_cast<int>(syscall(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC | O_NONBLOCK)));
   struct stat status {};
   if (file && (fstat(file.fd_, &status) != 0 || !S_ISREG(status.st_mode))) {
     errno = EINVAL;
@@ -65,6 +68,14 @@ void File::create(const std::string& path, std::span<const std::byte> contents, 
   if (errno != 0) throw system_error("create", path);
 }
 
+File File::out_of_the_way(bool inherited) const noexcept {
+  constexpr rlim_t kFloor = 300;
+  rlimit most{};
+  getrlimit(RLIMIT_NOFILE, &most);
+  const auto floor = static_cast<int>(std::clamp<rlim_t>(most.rlim_cur / 2, STDERR_FILENO + 1, kFloor));
+  return File(fcntl(fd_, inherited ? F_DUPFD : F_DUPFD_CLOEXEC, floor));
+}
+
 uid_t File::owner() const {
   struct stat status {};
   if (fstat(fd_, &status) != 0) throw system_error("examine", "a state file");
@@ -72,11 +83,11 @@ uid_t File::owner() const {
 }
 
 size_t File::read(std::span<std::byte> into, off_t offset) const noexcept {
-  return static_cast<size_t>(std::max<ssize_t>(0, pread(fd_, into.data(), into.size(), offset)));
+  return static_cast<size_t>(std::max<ssize_t>(0, syscall(SYS_pread64, fd_, into.data(), into.size(), offset)));
 }
 
 bool File::write(std::span<const std::byte> bytes, off_t offset) const noexcept {
-  return pwrite(fd_, bytes.data(), bytes.size(), offset) == static_cast<ssize_t>(bytes.size());
+  return syscall(SYS_pwrite64, fd_, bytes.data(), bytes.size(), offset) == static_cast<ssize_t>(bytes.size());
 }
 
 bool File::lock_byte(off_t offset, short type) const noexcept {

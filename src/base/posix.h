@@ -13,6 +13,7 @@
 
 namespace gpuslice {
 
+/// Opening, reading, writing and closing are no cancellation points, so a thread cannot be cancelled inside a guest.
 class File {
  public:
   File() = default;
@@ -28,6 +29,7 @@ class File {
   /// Opens a regular file, following no link and never blocking: others can write to the state
   /// directory. The result is empty on failure, with errno set.
   static File try_open(const char* path, int flags) noexcept;
+  static File try_follow(const char* path, int flags) noexcept;
   static File open(const std::string& path, int flags);
   /// A new file with exactly this mode, whatever the umask. Empty on failure.
   static File try_create(const std::string& path, mode_t mode) noexcept;
@@ -37,6 +39,8 @@ class File {
   explicit operator bool() const { return fd_ >= 0; }
   [[nodiscard]] int fd() const { return fd_; }
   int release() { return std::exchange(fd_, -1); }
+  /// A duplicate, above the numbers that scripts name and that a program is given next.
+  [[nodiscard]] File out_of_the_way(bool inherited) const noexcept;
   [[nodiscard]] uid_t owner() const;
 
   /// How many bytes arrived; none on failure.

@@ -4,6 +4,7 @@
 
 #include "cli/command_context.h"
 #include "cli/commands.h"
+#include "cli/launch.h"
 
 namespace gpuslice::cli {
 namespace {
@@ -35,8 +36,8 @@ int adopt(const std::string& program, const std::vector<std::string>& words) {
     indices.resize(devices.size());
     std::iota(indices.begin(), indices.end(), 0);
   }
-  if (indices.empty())
-    throw Error("HAMi's CUDA_DEVICE_ variables are set, and there is no device to limit; unset them");
+  // The guest stays loaded, and refuses NVIDIA memory should the program find a device after all.
+  if (indices.empty()) return become_deviceless(program, words);
 
   RunOptions options{{}, std::nullopt, words, program};
   const std::string& stem = options.settings.limits_source = "CUDA_DEVICE_MEMORY_LIMIT";

@@ -5,6 +5,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "base/delegation.h"
 #include "cli/commands.h"
 #include "devices/inventory.h"
 #include "state/environment.h"
@@ -22,6 +23,19 @@ std::string find_program(const std::string& command) {
     if (access(file.c_str(), X_OK) == 0) return file;
   }
   return {};
+}
+
+int execute(const std::string& program, const std::vector<std::string>& command, char* const* environment) {
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (const std::string& argument : command) arguments.push_back(const_cast<char*>(argument.c_str()));
+  arguments.push_back(nullptr);
+  note_delegation(program.c_str(), arguments.data());
+  execvpe(program.c_str(), arguments.data(), environment);
+
+  const int status = errno == ENOENT ? kNotFound : kCannotExecute;
+  say(system_error("run", "'" + printable(program) + "'").what());
+  return status;
 }
 
 }  // namespace
@@ -48,22 +62,20 @@ void require_loadable(const std::string& command) {
   }
 }
 
-int become(const std::string& program, const std::vector<std::string>& command, const SliceDir& dir, File hold) {
+int become(const std::string& program, const std::vector<std::string>& command, const SliceDir& dir,
+           const std::string& guests, const File& hold) {
   // Inside the slice they select among the slice's devices, so the outer values no longer apply.
   devices::unset_device_choices();
-  hold = File(fcntl(hold.fd(), F_DUPFD, STDERR_FILENO + 1));
-  if (!hold) throw system_error("keep open", dir.membership_file());
+  const File inherited = hold.out_of_the_way(true);
+  if (!inherited) throw system_error("keep open", dir.membership_file());
+  const Confinement confinement{dir.path(), guests, "", inherited.fd()};
+  std::vector<char*> room(confined_size(environ, confinement));
+  return execute(program, command, confine(environ, confinement, room));
+}
 
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (const std::string& argument : command) arguments.push_back(const_cast<char*>(argument.c_str()));
-  arguments.push_back(nullptr);
-  std::vector<char*> room(confined_size(environ, dir.lib()));
-  execvpe(program.c_str(), arguments.data(), confine(environ, dir.lib(), hold.fd(), room));
-
-  const int status = errno == ENOENT ? kNotFound : kCannotExecute;
-  say(system_error("run", "'" + printable(program) + "'").what());
-  return status;
+int become_deviceless(const std::string& program, const std::vector<std::string>& command) {
+  setenv(kDevicelessVariable, std::to_string(getpid()).c_str(), 1);
+  return execute(program, command, environ);
 }
 
 }  // namespace gpuslice::cli

@@ -12,6 +12,9 @@ void require_loadable(const std::string& command);
 
 /// Becomes the command, inside the slice that `hold` keeps alive. So its streams, terminal, signals and
 /// exit status are its own. Returns our exit status if that fails.
-int become(const std::string& program, const std::vector<std::string>& command, const SliceDir& dir, File hold);
+int become(const std::string& program, const std::vector<std::string>& command, const SliceDir& dir,
+           const std::string& guests, const File& hold);
+/// The same, in no slice.
+int become_deviceless(const std::string& program, const std::vector<std::string>& command);
 
 }  // namespace gpuslice::cli

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "cli/commands.h"
+#include "devices/inventory.h"
 
 namespace gpuslice::cli {
 namespace {
@@ -31,7 +32,8 @@ void add_settings(CLI::App& command, admission::SettingFlags& flags) {
 }
 
 void add_slice_flags(CLI::App& command, admission::SliceFlags& options) {
-  command.add_option("--device", options.devices, "An index, a UUID or the start of one; may be repeated")
+  command.add_option("--device", options.devices, "An index, a UUID or the start of one; may be repeated, or a list")
+      ->delimiter(',')
       ->type_name("SEL")
       ->allow_extra_args(false);
   add_settings(command, options.settings);
@@ -87,7 +89,8 @@ void add_bench_flags(CLI::App& command, BenchOptions& options) {
   });
 
   CLI::App& queues = *command.add_subcommand("queues", "Count the queues that really run at once")->fallthrough();
-  queues.add_option("--device", options.devices, "An index, a UUID or the start of one; may be repeated")
+  queues.add_option("--device", options.devices, "An index, a UUID or the start of one; may be repeated, or a list")
+      ->delimiter(',')
       ->type_name("SEL")
       ->allow_extra_args(false);
   queues.callback([&] { options.queues = true; });
@@ -207,6 +210,7 @@ int dispatch(std::span<char*> words) {
 
 int main(int argc, char** argv) {
   try {
+    gpuslice::devices::answer_if_asked({argv, static_cast<size_t>(argc)});
     return gpuslice::cli::dispatch({argv, static_cast<size_t>(argc)});
   } catch (const std::exception& error) {
     gpuslice::say(error.what());

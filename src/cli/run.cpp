@@ -16,17 +16,15 @@ int run(const RunOptions& options) {
 
   const CommandContext context;
   const devices::Inventory inventory = context.inventory(false);
-  admission::Admitted slice =
+  // Before any wait, during which gpuslice may be upgraded.
+  const Guests guests = context.slice() ? Guests::of_enclosing_slice() : Guests(inventory);
+  const admission::Admitted slice =
       admit(context.surroundings(inventory), options, options.command.front(), SliceKind::kCommand);
-  if (context.slice()) {
-    copy_guest_links(slice.dir, context.slice()->dir);
-  } else {
-    link_guests(slice.dir, inventory);
-  }
+  const std::string lib = guests.directory_for(slice.dir);
   for (const SliceDevice& entry : slice.record.devices())
     open_table_file(turns_path(context.registry().path(), entry.device.uuid));
   if (options.trace) start_collector(slice.dir, slice.record, std::move(trace), *options.trace);
-  return become(program, options.command, slice.dir, std::move(slice.hold));
+  return become(program, options.command, slice.dir, lib, slice.hold);
 }
 
 }  // namespace gpuslice::cli

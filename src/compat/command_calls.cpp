@@ -10,7 +10,6 @@ using Entry = int (*)(int, char**, char**);
 using Initializer = void (*)(int, char**, char**);
 
 extern "C" {
-int own_lstat(const char* path, struct stat* status) __asm__("__wrap_lstat");
 int own_fstat64(int fd, struct stat* status) __asm__("__wrap_fstat64");
 int own_start(Entry entry, int count, char** words, Initializer, void (*finish)(), void (*unload)(),
               void* stack) __asm__("__wrap___libc_start_main");
@@ -19,10 +18,6 @@ extern const Initializer first_initializer __asm__("__init_array_start");
 extern const Initializer last_initializer __asm__("__init_array_end");
 }
 __asm__(".symver old_start, __libc_start_main@GLIBC_2.2.5");
-
-int own_lstat(const char* path, struct stat* status) {
-  return static_cast<int>(syscall(SYS_newfstatat, AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW));
-}
 
 int own_fstat64(int fd, struct stat* status) { return static_cast<int>(syscall(SYS_fstat, fd, status)); }
 

@@ -13,11 +13,16 @@
 extern "C" {
 char never_single_threaded REPLACES(__libc_single_threaded) = 0;
 int own_stat(const char* path, struct stat* status) REPLACES(stat);
+int own_lstat(const char* path, struct stat* status) REPLACES(lstat);
 int own_fstat(int fd, struct stat* status) REPLACES(fstat);
 }
 
 int own_stat(const char* path, struct stat* status) {
   return static_cast<int>(syscall(SYS_newfstatat, AT_FDCWD, path, status, 0));
+}
+
+int own_lstat(const char* path, struct stat* status) {
+  return static_cast<int>(syscall(SYS_newfstatat, AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW));
 }
 
 int own_fstat(int fd, struct stat* status) { return static_cast<int>(syscall(SYS_fstat, fd, status)); }

@@ -7,10 +7,12 @@
 STUB(__pthread_key_create)
 STUB(pthread_create)
 STUB(pthread_detach)
+STUB(pthread_key_create)
 STUB(pthread_mutex_timedlock)
 STUB(pthread_mutex_trylock)
 STUB(pthread_once)
 STUB(pthread_setname_np)
+STUB(pthread_setspecific)
 STUB(pthread_sigmask)
 
 STUB(dladdr)

@@ -41,10 +41,9 @@ Libraries::Libraries(const std::string& data_dir, const devices::Inventory& inve
   std::map<std::string, fs::path> files;
   for (const std::string_view name : {kPreloadName, kLayerName, kToolName, kHookName})
     files.emplace(name, guests / name);
-  if (!inventory.cuda_library.empty())
-    files.insert({{std::string(kCudaName), guests / kCudaName}, {GPUSLICE_REAL_CUDA, inventory.cuda_library}});
-  if (!inventory.nvml_library.empty())
-    files.insert({{std::string(kNvmlName), guests / kNvmlName}, {GPUSLICE_REAL_NVML, inventory.nvml_library}});
+  for (const auto& [stand_in, link, real] : inventory.stand_ins()) {
+    if (stand_in != kAmdSmiName) files.insert({{std::string(stand_in), guests / stand_in}, {std::string(link), real}});
+  }
 
   std::string identity = GPUSLICE_VERSION;
   for (const auto& [name, path] : files) {

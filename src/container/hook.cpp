@@ -30,7 +30,7 @@ void check_image() {
   };
   if (std::count_if(fs::directory_iterator(kInside), {}, is_slice) > 1)
     throw Error(
-        "this container has several gpuslice entries, and can be in only one slice; put the requests in one entry");
+        "this container has several gpuslice claims, and can be in only one slice; put the requests in one claim");
 
   for (const char* libc : {"/lib/x86_64-linux-gnu/libc.so.6", "/usr/lib/x86_64-linux-gnu/libc.so.6", "/lib64/libc.so.6",
                            "/usr/lib64/libc.so.6", "/usr/lib/libc.so.6"}) {

@@ -1,40 +1,21 @@
 #include "devices/inventory.h"
 
-#include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
-#include <filesystem>
 #include <fstream>
-#include <functional>
-#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/posix.h"
 #include "base/text.h"
+#include "devices/asking.h"
+#include "state/slice_dir.h"
 
-namespace gpuslice {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Bytes, count)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Uuid, bytes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Device, uuid, total, apis, cpu, units, name_bytes)
-
-namespace devices {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PciAddress, domain, bdf)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Inventory, devices, in_use, places, cuda_library, nvml_library, opencl_loader,
-                                   problems)
-
+namespace gpuslice::devices {
 namespace {
 
 using nlohmann::json;
-using Steps = std::initializer_list<std::function<void(Inventory&)>>;
-
-constexpr unsigned kDiscoverySeconds = 120;
-constexpr size_t kMaxAnswer = 256 * size_t{1024};
 
 /// Variables with these beginnings change which devices a driver shows.
 constexpr std::array<std::string_view, 9> kDriverVariables{
@@ -67,62 +48,15 @@ std::string stamp(const Inventory& inventory) {
   return text;
 }
 
-json read_answer(const File& file) {
-  std::vector<uint8_t> bytes(kMaxAnswer);
-  bytes.resize(file.read(std::as_writable_bytes(std::span(bytes))));
-  return json::from_cbor(bytes);
-}
-
-bool write_answer(const File& file, const json& answer) {
-  const std::vector<uint8_t> bytes = json::to_cbor(answer);
-  return file.write(std::as_bytes(std::span(bytes)));
-}
-
-[[noreturn]] void answer_in_child(const File& answer, Steps steps) {
-  alarm(kDiscoverySeconds);
-  dup2(STDERR_FILENO, STDOUT_FILENO);  // some drivers chatter
-  unset_device_choices();
-  setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID", 1);
-  Inventory inventory;
-  for (const auto& add : steps) {
-    try {
-      add(inventory);
-    } catch (const std::exception& error) {
-      inventory.problems.emplace_back(error.what());
-    }
-  }
-  _exit(write_answer(answer, inventory) ? 0 : 1);
-}
-
-/// In a child, because drivers start threads, take memory and sometimes crash.
-Inventory ask_in_child(Steps steps) {
-  const File answer(memfd_create("devices", MFD_CLOEXEC));
-  const auto old_handler = signal(SIGCHLD, SIG_DFL);  // if it is ignored, there is no status to wait for
-  const pid_t child = answer ? fork() : -1;
-  if (child == 0) answer_in_child(answer, steps);
-  int status = 0;
-  if (child < 0 || waitpid(child, &status, 0) < 0) throw system_error("start", "a process to look for devices");
-  (void)signal(SIGCHLD, old_handler);
-  if (status != 0) {
-    throw Error("a driver {} while listing devices; try `nvidia-smi`, `rocminfo` and `clinfo` to see which",
-                WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM ? "hung" : "crashed");
-  }
-  return read_answer(answer).get<Inventory>();
-}
-
-/// The HSA runtime is asked apart. It loads the system's libstdc++, and then an OpenCL driver that brings a newer
-/// one cannot be loaded.
-Inventory ask_drivers() {
-  const Inventory hsa = ask_in_child({add_hsa_devices});
-  const auto add_hsa_answer = [&](Inventory& all) {
-    for (size_t i = 0; i < hsa.devices.size(); ++i) all.add(hsa.devices[i], hsa.in_use[i]);
-    all.places = hsa.places;
-    all.problems.insert(all.problems.end(), hsa.problems.begin(), hsa.problems.end());
-  };
-  return ask_in_child({add_nvidia_devices, add_hsa_answer, add_opencl_devices});
-}
-
 }  // namespace
+
+std::vector<Inventory::StandIn> Inventory::stand_ins() const {
+  std::vector<StandIn> all{{kCudaName, GPUSLICE_REAL_CUDA, cuda_library},
+                           {kNvmlName, GPUSLICE_REAL_NVML, nvml_library},
+                           {kAmdSmiName, GPUSLICE_REAL_AMDSMI, amdsmi_library}};
+  std::erase_if(all, [](const StandIn& each) { return each.real.empty(); });
+  return all;
+}
 
 void unset_device_choices() {
   for (const char* name : {"CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"}) unsetenv(name);
@@ -171,5 +105,4 @@ Inventory recall_or_discover(const std::string& state_dir) {
   return discover(state_dir);
 }
 
-}  // namespace devices
-}  // namespace gpuslice
+}  // namespace gpuslice::devices

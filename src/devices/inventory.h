@@ -20,10 +20,20 @@ struct Inventory {
   /// Paths; empty where there is none.
   std::string cuda_library;
   std::string nvml_library;
+  std::string amdsmi_library;
   /// A loader that supports layers, if the one that programs would find first does not.
   std::string opencl_loader;
   /// Why a driver that is installed gave no devices.
   std::vector<std::string> problems;
+
+  struct StandIn {
+    std::string_view name;
+    /// The name by which it depends on the real library, and where that is.
+    std::string_view link;
+    std::string real;
+  };
+  /// Those whose real libraries are installed.
+  [[nodiscard]] std::vector<StandIn> stand_ins() const;
 
   /// Merges it with the same device as another API showed it.
   void add(const Device& device, Bytes used);
@@ -33,6 +43,9 @@ struct Inventory {
 void add_nvidia_devices(Inventory& inventory);
 void add_hsa_devices(Inventory& inventory);
 void add_opencl_devices(Inventory& inventory);
+
+/// For the start of `main`: discovery starts the program again to ask each driver, and then this does not return.
+void answer_if_asked(std::span<char*> arguments);
 
 /// Removes the variables with which a job chooses among the devices that `gpuslice devices` lists.
 void unset_device_choices();

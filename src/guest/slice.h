@@ -23,7 +23,14 @@ class Slice {
   /// Fills as much of `into` as it can, and returns how many processes hold memory.
   virtual size_t processes(size_t device, std::span<ProcessUse> into) const noexcept = 0;
 
+  /// Of the device's time, lately.
+  [[nodiscard]] virtual double recent_use(size_t device) const noexcept = 0;
+
   virtual bool charge(size_t device, Bytes size) noexcept = 0;
+  /// Counts and traces that the limit has refused an allocation, and says so the first time.
+  virtual void note_refusal(size_t device, Bytes size) noexcept = 0;
+  [[nodiscard]] virtual bool hold(const SharedBlock& block) noexcept = 0;
+  virtual void let_go(const SharedBlock& block) noexcept = 0;
   virtual void release(size_t device, Bytes size) noexcept = 0;
   /// Whether this process has ever been charged for the device.
   [[nodiscard]] virtual bool ever_charged(size_t device) const noexcept = 0;
@@ -36,6 +43,9 @@ class Slice {
   virtual void note_moving(size_t device, Duration time, bool inward) noexcept = 0;
   virtual void note_held(size_t device, Time from, Time to) noexcept = 0;
 
+  /// A descriptor of a table that the slice's neighbours have too; or -1, after an explanation.
+  [[nodiscard]] virtual int open_table(const char* path) const noexcept = 0;
+
   /// Null, after an explanation, if the device's time cannot be shared.
   virtual Pacer* pacer(size_t device) noexcept = 0;
   [[nodiscard]] virtual Fraction cap(size_t device) const noexcept = 0;
@@ -43,8 +53,12 @@ class Slice {
   [[nodiscard]] virtual uint32_t first_pair(size_t device) const noexcept = 0;
   /// Whether a cap, a minimum, a weight or a priority was asked for.
   [[nodiscard]] virtual bool needs_pacing() const noexcept = 0;
+  /// For work that cannot be paced: false if it must be refused. Otherwise `set` refuses compute settings from now on.
+  virtual bool allow_unpaced() noexcept = 0;
   /// Set by a guest that paces launches, once the program has reached the driver through it.
   std::atomic<bool> launches_paced{false};
+  /// Set in a swappable process: keeps a range on the device for good.
+  std::atomic<void (*)(uint64_t address, uint64_t size) noexcept> pin_range{nullptr};
   /// Set while the HSA runtime has our tool.
   std::atomic<bool> hsa_guarded{false};
 
@@ -69,8 +83,13 @@ class Charge {
  public:
   Charge() = default;
   /// Empty if the limit does not allow it.
-  Charge(Slice& slice, size_t device, Bytes size)
-      : slice_(slice.charge(device, size) ? &slice : nullptr), device_(device), size_(size) {}
+  Charge(Slice& slice, size_t device, Bytes size) : Charge(trial(slice, device, size)) {
+    if (slice_ == nullptr) slice.note_refusal(device, size);
+  }
+  /// The same, for a caller that has more to try before it gives up.
+  static Charge trial(Slice& slice, size_t device, Bytes size) {
+    return {slice.charge(device, size) ? &slice : nullptr, device, size};
+  }
   Charge(Charge&& other) noexcept { *this = std::move(other); }
   Charge& operator=(Charge&& other) noexcept {
     std::swap(slice_, other.slice_);
@@ -88,32 +107,51 @@ class Charge {
     size_ = size;
   }
 
+  [[nodiscard]] Bytes size() const { return slice_ != nullptr ? size_ : Bytes{}; }
+  [[nodiscard]] size_t device() const { return device_; }
+  /// These move bytes between charges, with no moment at which the ledger has more or fewer.
+  Charge split(Bytes most) noexcept {
+    const Bytes part = std::min(most, size());
+    size_ = size_ - part;
+    return {slice_, device_, part};
+  }
+  void absorb(Charge& other) noexcept {
+    if (slice_ == nullptr) std::swap(*this, other);
+    if (other.slice_ != nullptr && other.device_ == device_) size_ += std::exchange(other.size_, {});
+  }
+
  private:
+  Charge(Slice* slice, size_t device, Bytes size) : slice_(slice), device_(device), size_(size) {}
+
   Slice* slice_ = nullptr;
   size_t device_ = 0;
   Bytes size_;
 };
 
-/// How the ioctl hook treats what a thread allocates.
-enum class Allocation : uint8_t {
-  kOrdinary,  ///< charged, after a wait for room if need be
-  kUnwaited,  ///< charged; the thread is one that room may be waiting for
-  kPrepaid,   ///< movable memory, which is already charged and has its room
+/// What the ioctl hook and the ledger need to know of the call that a thread is in.
+struct Allocation {
+  /// It may wait for room. A thread that room may be waiting for must not.
+  bool waits = true;
+  bool makes_context = false;
+  /// Movable memory's charge. What is allocated takes from it, and what is freed gives back to it.
+  Charge* carried = nullptr;
+  /// Drivers repeat a request that fails, and one call is one refusal.
+  Time refused_at = kLongAgo;
 };
 
 }  // namespace gpuslice::guest
 
 /// This thread's.
-GPUSLICE_EXPORT gpuslice::guest::Allocation* gpuslice_allocation_1() noexcept;
+GPUSLICE_EXPORT gpuslice::guest::Allocation* gpuslice_allocation_2() noexcept;
 
 namespace gpuslice::guest {
 
 class AllocatingAs {
  public:
-  explicit AllocatingAs(Allocation kind) : before_(std::exchange(*gpuslice_allocation_1(), kind)) {}
+  explicit AllocatingAs(const Allocation& kind) : before_(std::exchange(*gpuslice_allocation_2(), kind)) {}
   AllocatingAs(const AllocatingAs&) = delete;
   AllocatingAs& operator=(const AllocatingAs&) = delete;
-  ~AllocatingAs() { *gpuslice_allocation_1() = before_; }
+  ~AllocatingAs() { *gpuslice_allocation_2() = before_; }
 
  private:
   Allocation before_;
@@ -127,3 +165,5 @@ GPUSLICE_EXPORT gpuslice::guest::Slice* gpuslice_slice_2() noexcept;
 
 /// The directory of this process's slice, or null.
 GPUSLICE_EXPORT const char* gpuslice_slice_dir() noexcept;
+/// The directory that its guests are loaded from, or null.
+GPUSLICE_EXPORT const char* gpuslice_lib_dir() noexcept;

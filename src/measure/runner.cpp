@@ -166,8 +166,9 @@ std::vector<Result> run_tests(Topology& topology, const std::vector<Test>& tests
       Rig rig(topology, test, method);
       Result& result = results.emplace_back(Result{test, rig.api()});
       for (const size_t size : test.sizes) {
-        progress(test, done++, all);
+        progress.starting(test, done++, all);
         result.points.push_back(rig.measure(size, budget));
+        progress.measured(result);
       }
     } catch (const Error& error) {
       throw Error("{}: {}", test.title(), error.what());

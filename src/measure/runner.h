@@ -6,8 +6,12 @@
 
 namespace gpuslice::measure {
 
-/// Called before each point, with how many are done and how many there are.
-using Progress = std::function<void(const Test& test, size_t done, size_t all)>;
+struct Progress {
+  /// Before each point, with how many are done and how many there are.
+  std::function<void(const Test& test, size_t done, size_t all)> starting;
+  /// After each, with its test's result so far.
+  std::function<void(const Result& result)> measured;
+};
 
 /// The tests must have been validated. Wrong data does not stop them.
 std::vector<Result> run_tests(Topology& topology, const std::vector<Test>& tests, const Method& method,

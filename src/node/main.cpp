@@ -1,6 +1,7 @@
 // gpuslice-node
 #include <csignal>
 
+#include "devices/inventory.h"
 #include "node/metrics.h"
 
 namespace gpuslice::node {
@@ -71,6 +72,7 @@ void serve(const Options& options) {
 int main(int argc, char** argv) {
   constexpr int kFailed = 125;
   try {
+    gpuslice::devices::answer_if_asked({argv, static_cast<size_t>(argc)});
     if (const auto options = gpuslice::node::read_options(argc, argv)) gpuslice::node::serve(*options);
     return 0;
   } catch (const std::exception& error) {

@@ -1,10 +1,12 @@
 #include "node/options.h"
 
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <filesystem>
+#include <fstream>
 #include <regex>
 
 #include "base/error.h"
@@ -113,11 +115,30 @@ std::string plain(Text key) {
   return letters;
 }
 
+struct Discard : YAML::EventHandler {
+  using At = const YAML::Mark&;
+  using Word = const std::string&;
+  void OnDocumentStart(At /*at*/) override {}
+  void OnDocumentEnd() override {}
+  void OnNull(At /*at*/, YAML::anchor_t /*anchor*/) override {}
+  void OnAlias(At /*at*/, YAML::anchor_t /*anchor*/) override {}
+  void OnScalar(At /*at*/, Word /*tag*/, YAML::anchor_t /*anchor*/, Word /*value*/) override {}
+  void OnSequenceStart(At /*at*/, Word /*tag*/, YAML::anchor_t /*anchor*/,
+                       YAML::EmitterStyle::value /*style*/) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(At /*at*/, Word /*tag*/, YAML::anchor_t /*anchor*/, YAML::EmitterStyle::value /*style*/) override {}
+  void OnMapEnd() override {}
+};
+
 void apply_file(Options& options, const std::string& path) try {
   if (std::filesystem::file_size(path) > kMaxFile) throw Error("is larger than {} bytes", kMaxFile);
-  const std::vector<YAML::Node> documents = YAML::LoadAllFromFile(path);
-  if (documents.size() > 1) throw Error("has more than one document");
-  const YAML::Node file = documents.empty() ? YAML::Node() : documents.front();
+  // Not LoadAll, which makes empty documents without end after a stray comma.
+  std::ifstream text(path);
+  YAML::Parser parser(text);
+  Discard discard;
+  if (parser.HandleNextDocument(discard) && parser.HandleNextDocument(discard))
+    throw Error("has more than one document, or something such as a comma after its end");
+  const YAML::Node file = YAML::LoadFile(path);
   if (!file.IsMap() && !file.IsNull()) throw Error("must be lines of `key: value`");
   std::set<const Setting*> seen;
   for (const auto& entry : file) {

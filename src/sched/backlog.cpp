@@ -94,6 +94,16 @@ Duration Backlog::remaining() const {
   return total;
 }
 
+Duration Backlog::longest() const {
+  Duration total{};
+  for (size_t nth = 0; nth <= closed_; ++nth) {
+    const Batch& each = batch(nth);
+    // Estimates stop at kMaxCost, so one near it says only that the work is long.
+    total += each.guessed || each.predicted > kMaxCost / 2 ? std::max(each.predicted, kLeastPatience) : each.predicted;
+  }
+  return total;
+}
+
 bool Backlog::guessing() const {
   for (size_t nth = 0; nth <= closed_; ++nth) {
     if (batch(nth).guessed) return true;

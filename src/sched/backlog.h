@@ -65,6 +65,8 @@ class Backlog {
   void drain(Time now, double share, CostTable& costs);
 
   [[nodiscard]] Duration remaining() const;
+  /// The longest that its work may take.
+  [[nodiscard]] Duration longest() const;
   [[nodiscard]] bool empty() const { return closed_ == 0 && batch(0).predicted == Duration{}; }
   /// Whether `remaining` rests on work whose cost is not known yet.
   [[nodiscard]] bool guessing() const;

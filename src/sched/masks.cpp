@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <numeric>
 
 #include "base/text.h"
 
@@ -11,8 +12,13 @@ namespace {
 
 uint32_t pairs_of(const Device& device) { return device.units / 2U; }
 
+/// Bit i of a mask is a unit of die i modulo their number, and every die gets an equal part of each kernel. So a run of
+/// bits must give each as many units.
+uint32_t pairs_in_step(const Device& device) { return std::lcm(std::clamp(device.dies, 1U, 64U), 2U) / 2; }
+
 uint32_t pairs_under(const Device& device, Fraction cap) {
-  return pairs_of(device) * std::min(cap.millionths, Fraction::kOne) / Fraction::kOne;
+  const uint32_t most = pairs_of(device) * std::min(cap.millionths, Fraction::kOne) / Fraction::kOne;
+  return most - most % pairs_in_step(device);
 }
 
 /// How many capped slices have each pair.
@@ -64,8 +70,10 @@ std::optional<Unenforceable> unenforceable(const Device& device, Fraction cap, F
   if (priority != Priority::kNormal) return Unenforceable{"priority", no_turns};
   if (cap.whole() || pairs_under(device, cap) != 0) return std::nullopt;
   return Unenforceable{
-      "compute", fmt::format("{} is capped in pairs of its {} compute units; ask for at least {}%", name, device.units,
-                             std::ceil(1000.0 / std::max(1U, pairs_of(device))) / 10)};
+      "compute",
+      fmt::format("{} is capped in {} of its {} compute units; ask for at least {}%", name,
+                  pairs_in_step(device) == 1 ? "pairs" : fmt::format("groups of {}", 2 * pairs_in_step(device)),
+                  device.units, std::ceil(1000.0 * pairs_in_step(device) / std::max(1U, pairs_of(device))) / 10)};
 }
 
 }  // namespace gpuslice

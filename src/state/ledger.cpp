@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <thread>
+#include <tuple>
 
 #include "base/error.h"
 
@@ -14,36 +15,44 @@ namespace {
 /// A rival that is stopped in the middle of a charge is waited for no longer than this.
 constexpr Duration kMaxContention = 500ms;
 
+void raise_to(std::atomic<uint32_t>& count, size_t least) {
+  uint32_t now = count;
+  while (now < least && !count.compare_exchange_weak(now, static_cast<uint32_t>(least))) {
+  }
+}
+
 }  // namespace
 
 void Ledger::create(const std::string& path) { File::create(path, bytes_of(kTag), sizeof(Layout)); }
 
-Ledger Ledger::open(const std::string& path) {
-  const File file = File::open(path, O_RDWR);
+void Ledger::require_whole(const FormatTag& tag, size_t size) {
+  tag.require(kTag, file_->path());
+  if (size < offsetof(Layout, holds)) throw Error("{} is damaged", file_->path());
+  has_holds_ = size >= sizeof(Layout);
+}
+
+Ledger Ledger::open(std::shared_ptr<const KeptFile> file) {
+  const File opened = file->open(O_RDWR);
+  Ledger ledger(std::move(file));
   FormatTag tag;
-  std::byte last{};
-  const bool whole =
-      file.read(writable_bytes_of(tag)) == sizeof tag && file.read(writable_bytes_of(last), sizeof(Layout) - 1) == 1;
-  tag.require(kTag, path);
-  if (!whole) throw Error("{} is damaged", path);
-  Ledger ledger(path);
-  ledger.mapping_ = Mapping(file, sizeof(Layout), PROT_READ | PROT_WRITE);
+  (void)opened.read(writable_bytes_of(tag));
+  ledger.require_whole(tag, lseek(opened.fd(), 0, SEEK_END));
+  ledger.mapping_ = Mapping(opened, sizeof(Layout), PROT_READ | PROT_WRITE);
   ledger.layout_ = ledger.mapping_.as<Layout>();
   return ledger;
 }
 
 Ledger Ledger::snapshot(const std::string& path) {
-  Ledger ledger(path);
+  Ledger ledger(std::make_shared<KeptFile>(path));
   ledger.copy_ = std::make_unique<Layout>();
   ledger.layout_ = ledger.copy_.get();
-  const bool whole = File::open(path, O_RDONLY).read(writable_bytes_of(*ledger.layout_)) == sizeof(Layout);
-  ledger.layout_->tag.require(kTag, path);
-  if (!whole) throw Error("{} is damaged", path);
+  const size_t size = ledger.file_->open(O_RDONLY).read(writable_bytes_of(*ledger.layout_));
+  ledger.require_whole(ledger.layout_->tag, size);
   return ledger;
 }
 
 void Ledger::open_account() {
-  const File file = File::open(path_, O_RDWR);
+  const File file = file_->open(O_RDWR);
   for (uint32_t number = 0; number < kMaxAccounts; ++number) {
     if (!file.lock_byte(number, F_WRLCK)) continue;
     account_lock_ = Mapping(file, 1, PROT_NONE);
@@ -51,9 +60,7 @@ void Ledger::open_account() {
     own_ = &layout_->accounts[number];
     clear(*own_);
     own_->pid = getpid();
-    uint32_t count = layout_->account_count;
-    while (count <= number && !layout_->account_count.compare_exchange_weak(count, number + 1)) {
-    }
+    raise_to(layout_->account_count, number + 1);
     return;
   }
   throw Error("{} processes of this slice already use a device, which is the most it can have", kMaxAccounts);
@@ -90,8 +97,69 @@ void Ledger::report(size_t device, const SwapUse& use) {
   on_host = static_cast<uint32_t>(use.on_host.count / kMiB);
 }
 
+bool Ledger::hold(const SharedBlock& block, std::optional<Bytes> limit) {
+  const bool known = std::ranges::any_of(holds(), [&](const Hold& hold) { return hold.id == block.id; });
+  // Charged like any allocation until its hold counts.
+  const bool charged = block.imported && !known;
+  if (charged && !charge(block.device, block.size, limit)) return false;
+  for (size_t number = 0; has_holds_ && number < layout_->holds.size(); ++number) {
+    Hold& hold = layout_->holds[number];
+    if (uint32_t free = 0; !hold.holder.compare_exchange_strong(free, own_holder())) continue;
+    raise_to(layout_->hold_count, number + 1);
+    hold.device = static_cast<uint16_t>(block.device);
+    hold.imported = block.imported ? 1 : 0;
+    hold.size = block.size.count;
+    hold.id = block.id;
+    if (charged) release(block.device, block.size);
+    return true;
+  }
+  return charged || !block.imported || charge(block.device, block.size, limit);
+}
+
+void Ledger::let_go(const SharedBlock& block) {
+  for (Hold& hold : holds()) {
+    uint64_t id = block.id;
+    if (hold.holder != own_holder() || (hold.imported != 0) != block.imported ||
+        !hold.id.compare_exchange_strong(id, 0))
+      continue;
+    hold.holder = 0;
+    return;
+  }
+  if (block.imported) release(block.device, block.size);
+}
+
+std::span<Ledger::Hold> Ledger::holds() const {
+  return {layout_->holds.data(), has_holds_ ? std::min<size_t>(layout_->hold_count, layout_->holds.size()) : 0};
+}
+
+Bytes Ledger::orphaned(size_t device, const File* locks) const {
+  std::vector<std::tuple<uint64_t, bool, uint64_t>> found;
+  for (const Hold& hold : holds()) {
+    const uint64_t id = hold.id;
+    const off_t holder = hold.holder;
+    if (id != 0 && hold.device == device && (locks == nullptr || locks->any_locked(holder - 1, holder)))
+      found.emplace_back(id, hold.imported != 0, hold.size);
+  }
+  std::ranges::sort(found);  // a block's exporter comes before its importers
+  Bytes total;
+  uint64_t last = 0;
+  for (const auto& [id, imported, size] : found) {
+    if (std::exchange(last, id) != id && imported) total += {size};
+  }
+  return total;
+}
+
+void Ledger::note_unpaced() {
+  const File file = file_->open(O_RDONLY);
+  if (!file.lock_byte(kMaxAccounts, F_RDLCK)) throw system_error("lock", file_->path());
+  unpaced_lock_ = Mapping(file, 1, PROT_NONE);
+  unpaced_lock_.keep_from_children();
+}
+
+bool Ledger::any_unpaced() const { return file_->open(O_RDONLY).any_locked(kMaxAccounts, kMaxAccounts + 1); }
+
 std::vector<const Ledger::Account*> Ledger::holders(size_t device) const {
-  const File file = File::try_open(path_.c_str(), O_RDONLY);
+  const File file = file_->try_open(O_RDONLY);
   std::vector<const Account*> found;
   off_t number = 0;
   for (const Account& account : accounts()) {
@@ -121,7 +189,9 @@ SwapUse Ledger::swap_use(size_t device) const {
 Bytes Ledger::used(size_t device) const {
   Bytes total;
   for (const ProcessUse& process : processes(device)) total += process.used;
-  return total;
+  if (holds().empty()) return total;
+  const File file = file_->try_open(O_RDONLY);
+  return total + orphaned(device, file ? &file : nullptr);
 }
 
 std::span<Ledger::Account> Ledger::accounts() const {
@@ -135,11 +205,12 @@ Bytes Ledger::sum(size_t device, bool with_pending) const {
     if (with_pending) total += Bytes{account.pending[device]};
     total += Bytes{account.used[device]};
   }
-  return total;
+  // Last, for the same reason: a hold counts before the charge that it replaces is released.
+  return total + orphaned(device);
 }
 
 void Ledger::clear_dead_accounts() {
-  const File file = File::try_open(path_.c_str(), O_RDONLY);
+  const File file = file_->try_open(O_RDONLY);
   off_t number = 0;
   for (Account& account : accounts()) {
     // A shared lock, so that two processes that clear at once do not take each other for the owner.
@@ -152,6 +223,11 @@ void Ledger::clear_dead_accounts() {
 }
 
 void Ledger::clear(Account& account) {
+  for (Hold& hold : holds()) {
+    if (hold.holder != &account - layout_->accounts.data() + 1) continue;
+    hold.id = 0;
+    hold.holder = 0;
+  }
   for (auto& bytes : account.used) bytes = 0;
   for (auto& bytes : account.pending) bytes = 0;
   for (auto& use : account.swap) std::fill(use.begin(), use.end(), 0);

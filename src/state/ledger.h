@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "base/posix.h"
+#include "base/kept_file.h"
 #include "state/meter.h"
 #include "state/record.h"
 
@@ -30,6 +30,15 @@ struct SwapUse {
   Bytes on_host;
 };
 
+/// Memory that several processes keep alive. Its exporter has a charge for it. Once no exporter in the slice holds it,
+/// it counts by itself, once, for as long as any importer does.
+struct SharedBlock {
+  size_t device = 0;
+  uint64_t id = 0;
+  Bytes size;
+  bool imported = false;
+};
+
 /// Each process writes only its own account, and holds a lock on the byte with that account's number.
 /// There is no running total to fall out of step, so SIGKILL at any point loses nothing.
 class Ledger {
@@ -38,7 +47,8 @@ class Ledger {
 
   static void create(const std::string& path);
   /// The shared ledger, to take part in.
-  static Ledger open(const std::string& path);
+  static Ledger open(std::shared_ptr<const KeptFile> file);
+  static Ledger open(const std::string& path) { return open(std::make_shared<KeptFile>(path)); }
   /// A private copy, to report on: the file may be another user's, who could truncate a mapping.
   static Ledger snapshot(const std::string& path);
 
@@ -50,6 +60,14 @@ class Ledger {
   [[nodiscard]] bool charge(size_t device, Bytes size, std::optional<Bytes> limit);
   void release(size_t device, Bytes size);
   void report(size_t device, const SwapUse& use);
+
+  /// False if it is imported, nobody in the slice holds it yet, and it would take the slice past `limit`.
+  [[nodiscard]] bool hold(const SharedBlock& block, std::optional<Bytes> limit);
+  void let_go(const SharedBlock& block);
+
+  /// For as long as this object lives, the process uses a device in a way that cannot be paced.
+  void note_unpaced();
+  [[nodiscard]] bool any_unpaced() const;
 
   /// The living processes that hold memory on the device.
   [[nodiscard]] std::vector<ProcessUse> processes(size_t device) const;
@@ -66,29 +84,50 @@ class Ledger {
     /// A SwapUse, in MiB.
     std::array<std::array<std::atomic<uint32_t>, 3>, kMaxDevices> swap;
   };
+  /// One process's hold on a SharedBlock.
+  struct Hold {
+    /// The account's number, plus one. It is written first and cleared last.
+    std::atomic<uint32_t> holder;
+    std::atomic<uint16_t> device;
+    std::atomic<uint16_t> imported;
+    std::atomic<uint64_t> size;
+    /// Zero until the rest is written.
+    std::atomic<uint64_t> id;
+  };
   struct Layout {
     FormatTag tag;
     /// No account at or past this number has been opened.
     std::atomic<uint32_t> account_count;
+    /// Likewise for holds.
+    std::atomic<uint32_t> hold_count;
     alignas(256) std::array<Meter, kMaxDevices> meters;
     std::array<Account, kMaxAccounts> accounts;
+    /// A ledger may end before these. An importer is then charged like an allocator, as it is when they are all taken.
+    std::array<Hold, 2048> holds;
   };
-  static_assert(sizeof(Layout) == 256 + kMaxDevices * 256 + kMaxAccounts * 456);
+  static_assert(offsetof(Layout, holds) == 256 + kMaxDevices * 256 + kMaxAccounts * 456 && sizeof(Hold) == 24);
   static constexpr FormatTag kTag{{"gpuslice-lg"}, 1};
 
-  explicit Ledger(std::string path) : path_(std::move(path)) {}
+  explicit Ledger(std::shared_ptr<const KeptFile> file) : file_(std::move(file)) {}
+  void require_whole(const FormatTag& tag, size_t size);
   [[nodiscard]] std::span<Account> accounts() const;
+  [[nodiscard]] std::span<Hold> holds() const;
+  [[nodiscard]] uint32_t own_holder() const { return static_cast<uint32_t>(own_ - layout_->accounts.data()) + 1; }
+  /// The size of the blocks that only importers hold. With `locks`, dead processes' holds are left out.
+  [[nodiscard]] Bytes orphaned(size_t device, const File* locks = nullptr) const;
   [[nodiscard]] Bytes sum(size_t device, bool with_pending) const;
   /// Those of living processes that hold memory on the device.
   [[nodiscard]] std::vector<const Account*> holders(size_t device) const;
   void clear_dead_accounts();
-  static void clear(Account& account);
+  void clear(Account& account);
 
-  std::string path_;
+  std::shared_ptr<const KeptFile> file_;
+  bool has_holds_ = false;
   Mapping mapping_;
   std::unique_ptr<Layout> copy_;
   Layout* layout_ = nullptr;
   Mapping account_lock_;
+  Mapping unpaced_lock_;
   Account* own_ = nullptr;
 };
 

@@ -1,5 +1,6 @@
 #include "state/registry.h"
 
+#include <sys/auxv.h>
 #include <sys/file.h>
 
 #include <algorithm>
@@ -113,7 +114,14 @@ bool LiveSlice::suspended() const {
 }
 
 std::string installed_guests() {
-  return fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/gpuslice";
+  // Not /proc/self/exe, which follows a program that an upgrade moves aside, to where anyone can make its neighbours.
+  static const std::string found = [] {
+    std::error_code moved;
+    const fs::path started = fs::canonical(reinterpret_cast<const char*>(getauxval(AT_EXECFN)), moved);
+    if (moved) throw Error("gpuslice was moved or removed as it started; run it again");
+    return started.parent_path().parent_path() / "lib/gpuslice";
+  }();
+  return found;
 }
 
 Registry::Registry(std::string path) : path_(std::move(path)) {

@@ -9,9 +9,13 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace gpuslice {
 namespace {
+
+template <class Row>
+constexpr size_t kImageSize = 64 + Row::kMost*(sizeof(Row) + sizeof(uint64_t));
 
 template <class Row>
 uint64_t checksum(const Row& row) {
@@ -55,28 +59,37 @@ std::string swap_path(const std::string& state_dir) { return state_dir + "/swap-
 
 File open_table_file(const std::string& path) {
   // Not O_CREAT: fs.protected_regular refuses that on another user's file in a sticky directory.
-  for (int attempt = 0; attempt < 10; ++attempt) {
-    if (File file = File::try_create(path, 0666)) return file;
+  File file;
+  for (int attempt = 0; attempt < 10 && !(file = File::try_open(path.c_str(), O_RDWR)); ++attempt) {
+    if (errno == ENOENT) make_directory(std::string(dir_name(path)), 01777);
+    if ((file = File::try_create(path, 0666))) break;
     if (errno != EEXIST) throw system_error("create", path);
-    if (File file = File::try_open(path.c_str(), O_RDWR)) return file;
     std::this_thread::sleep_for(1ms);  // its maker may not have set its mode yet
   }
-  return File::open(path, O_RDWR);
+  if (!file) file = File::open(path, O_RDWR);
+  const size_t size = base_name(path).starts_with("swap") ? kImageSize<ResidencyEntry> : kImageSize<SchedEntry>;
+  if (fallocate(file.fd(), FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(size)) != 0 && errno == ENOSPC)
+    throw system_error("make room for", path);
+  return file;
 }
 
 template <class Row>
-SharedTable<Row>::SharedTable(std::string path, Role role) : path_(std::move(path)), role_(role) {
+SharedTable<Row>::SharedTable(std::string path, Role role, Open open)
+    : path_(std::move(path)), role_(role), open_(std::move(open)) {
+  static_assert(sizeof(Image) <= kImageSize<Row>);
   take_row();
 }
 
 template <class Row>
 void SharedTable<Row>::take_row() {
-  File file = open_table_file(path_);
+  if (!file_.intact()) file_ = {};  // or the new one could get its number, and be closed for it
+  const File file = open_(path_);
   for (size_t number = 0; number < Row::kMost; ++number) {
     if (role_ == Role::kMember && !file.lock_byte(static_cast<off_t>(number), F_WRLCK)) continue;
     wake_futex_ = Mapping(file, sizeof image_.wake_futex, PROT_READ);
     wake_futex_.keep_from_children();
-    file_ = std::move(file);
+    file_ = Descriptor(file);
+    if (!file_.intact()) throw system_error("keep open", path_);
     own_ = role_ == Role::kMember ? number : Row::kMost;
     return;
   }
@@ -84,20 +97,32 @@ void SharedTable<Row>::take_row() {
 }
 
 template <class Row>
-void SharedTable<Row>::follow_file() noexcept {
-  struct stat status {};
-  if (fstat(file_.fd(), &status) != 0 || status.st_nlink != 0) return;
+void SharedTable<Row>::leave() noexcept {
+  write({}, true);
+  wake_futex_ = {};
+  file_ = {};
+}
+
+template <class Row>
+bool SharedTable<Row>::mend() noexcept {
   try {
     take_row();
+    return true;
   } catch (const std::exception&) {
-    return;  // the old file still serves those who have it open
+    return false;  // a file that has been removed still serves those who have it open
   }
+}
+
+template <class Row>
+void SharedTable<Row>::follow_file() noexcept {
+  struct stat status {};
+  if (!file_.intact() || (fstat(file_->fd(), &status) == 0 && status.st_nlink == 0)) mend();
 }
 
 template <class Row>
 bool SharedTable<Row>::load(size_t& count) noexcept {
   image_.wake_futex = 0;
-  const size_t size = std::max(file_.read(writable_bytes_of(image_)), offsetof(Image, entries));
+  const size_t size = std::max(file_->read(writable_bytes_of(image_)), offsetof(Image, entries));
   const size_t entries = (size - offsetof(Image, entries)) / sizeof(Entry);
   bool clean = true;
   count = 0;
@@ -135,21 +160,23 @@ std::span<const Row> SharedTable<Row>::read_living(const std::function<bool(cons
 
 template <class Row>
 bool SharedTable<Row>::alive(size_t index) const noexcept {
-  return file_.any_locked(numbers_[index], numbers_[index] + 1);
+  return file_->any_locked(numbers_[index], numbers_[index] + 1);
 }
 
 template <class Row>
 void SharedTable<Row>::write(const Row& row, bool and_wake) noexcept {
+  if (!file_.intact() && !mend()) return;
   // A write that fails leaves a row that goes stale, and the others ignore it.
   const Entry entry{row, checksum(row)};
   const auto offset = static_cast<off_t>(offsetof(Image, entries) + own_ * sizeof(Entry));
-  if (file_.write(bytes_of(entry), offset) && and_wake) wake_waiters();
+  if (file_->write(bytes_of(entry), offset) && and_wake) wake_waiters();
 }
 
 template <class Row>
-void SharedTable<Row>::wake_waiters() const noexcept {
+void SharedTable<Row>::wake_waiters() noexcept {
+  if (!file_.intact() && !mend()) return;
   const auto fresh = static_cast<uint32_t>(Clock::now().time_since_epoch().count());
-  if (file_.write(bytes_of(fresh))) futex_wake(wake_futex_.template as<void>());
+  if (file_->write(bytes_of(fresh))) futex_wake(wake_futex_.template as<void>());
 }
 
 template class SharedTable<SchedEntry>;

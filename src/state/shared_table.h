@@ -8,7 +8,7 @@
 #include <string>
 
 #include "base/device.h"
-#include "base/posix.h"
+#include "base/kept_file.h"
 #include "state/residency_entry.h"
 #include "state/sched_entry.h"
 
@@ -17,7 +17,7 @@ namespace gpuslice {
 std::string turns_path(const std::string& state_dir, const Uuid& device);
 std::string swap_path(const std::string& state_dir);
 
-/// Makes the file, open to everyone, if it is missing.
+/// Makes the file, open to everyone, if it is missing. Sets aside room for every row, in case the disk fills.
 File open_table_file(const std::string& path);
 
 /// A member takes a free row. An observer only reads.
@@ -35,7 +35,9 @@ struct WakeFutex {
 template <class Row>
 class SharedTable {
  public:
-  explicit SharedTable(std::string path, Role role = Role::kMember);
+  /// `open` gives the file, or throws. It is called again if the file is removed or our descriptor is closed.
+  using Open = std::function<File(const std::string& path)>;
+  explicit SharedTable(std::string path, Role role = Role::kMember, Open open = open_table_file);
 
   /// Everyone else's rows, valid until the next call.
   std::span<const Row> read() noexcept;
@@ -45,9 +47,12 @@ class SharedTable {
   std::span<const Row> read_living(const std::function<bool(const Row&)>& in_doubt) noexcept;
   void write(const Row& row, bool and_wake) noexcept;
   /// Wakes those who wait.
-  void wake_waiters() const noexcept;
+  void wake_waiters() noexcept;
   /// Moves to a new file if this one has been removed.
   void follow_file() noexcept;
+  /// Gives up the row, until `take_row`.
+  void leave() noexcept;
+  void take_row();
   /// For a forked child, which must not keep its parent's row.
   void close() noexcept { file_ = {}; }
 
@@ -64,12 +69,13 @@ class SharedTable {
     alignas(64) std::array<Entry, Row::kMost> entries;
   };
 
-  void take_row();
+  bool mend() noexcept;
   bool load(size_t& count) noexcept;
 
   std::string path_;
   Role role_;
-  File file_;
+  Open open_;
+  Descriptor file_;
   Mapping wake_futex_;
   size_t own_ = 0;
   Image image_;

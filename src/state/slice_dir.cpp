@@ -42,8 +42,7 @@ std::string SliceDir::state_dir() const { return std::string(dir_name(dir_name(m
 
 off_t SliceDir::first_byte() const { return static_cast<off_t>((id_ & UINT32_MAX) << kPidBits); }
 
-File SliceDir::join() const noexcept {
-  File file = File::try_open(membership_file_.c_str(), O_RDONLY);
+File SliceDir::join(File file) const noexcept {
   if (file && !file.lock_byte(first_byte() + getpid(), F_RDLCK)) return {};
   return file;
 }

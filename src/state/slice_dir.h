@@ -12,13 +12,16 @@
 
 namespace gpuslice {
 
-// Names in a slice's lib directory. A guest knows its slice by the path that it was loaded from.
+// Names in a directory of guests.
 constexpr std::string_view kPreloadName = "libgpuslice.so";
 constexpr std::string_view kLayerName = "libgpuslice-opencl.so";
 constexpr std::string_view kToolName = "libgpuslice-hsa.so";
 constexpr std::string_view kCudaName = "libcuda.so.1";
 constexpr std::string_view kNvmlName = "libnvidia-ml.so.1";
+constexpr std::string_view kAmdSmiName = "libgpuslice-amdsmi.so";
 constexpr std::string_view kLoaderName = "libOpenCL.so.1";
+/// How the name of such a directory starts, unless it is a slice's own `lib`.
+constexpr std::string_view kGuestsPrefix = "guests.";
 
 /// A directory named slice.<id>, in the state directory or in the slice that it narrows.
 class SliceDir {
@@ -40,8 +43,8 @@ class SliceDir {
 
   /// A process is a member while it holds a lock on its own byte of the outermost slice's record.
   [[nodiscard]] const std::string& membership_file() const { return membership_file_; }
-  /// Takes this process's lock; empty on failure. Safe between vfork and exec.
-  [[nodiscard]] File join() const noexcept;
+  /// Takes this process's lock on that file, newly opened; empty on failure. Safe between vfork and exec.
+  [[nodiscard]] File join(File file) const noexcept;
   /// The processes of this slice, without those of slices inside it.
   [[nodiscard]] std::vector<pid_t> members() const;
 

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <thread>
 
+#include "base/error.h"
 #include "base/text.h"
 #include "state/record.h"
 
@@ -65,6 +66,7 @@ TraceRing TraceRing::create(const std::string& path) {
 std::optional<TraceRing> TraceRing::open(const std::string& path) {
   const File file = File::try_open(path.c_str(), O_RDWR);
   if (!file) return std::nullopt;
+  if (std::byte last{}; file.read(writable_bytes_of(last), sizeof(Layout) - 1) != 1) throw Error("{} is damaged", path);
   TraceRing ring(file);
   ring.layout_->tag.require(kTag, path);
   return ring;

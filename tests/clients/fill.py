@@ -1,6 +1,9 @@
 """Prints a device's size, and how much of it can be had, in MiB: fill.py opencl|cuda"""
 
+import os
 import sys
+
+os.environ["GPUSLICE_QUIET"] = "1"  # a pod's log has its stderr too
 
 BLOCK = 2**25
 

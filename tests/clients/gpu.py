@@ -65,6 +65,17 @@ def stream():
     return out(c_void_p, cuda.cuStreamCreate, 0)
 
 
+class IpcHandle(ctypes.Structure):
+    _fields_ = (("bytes", ctypes.c_ubyte * 64),)
+
+
+def new_pool(managed=False):
+    """It keeps all that is freed."""
+    pool = out(c_void_p, cuda.cuMemPoolCreate, (c_int * 22)(2 if managed else 1, 0, 1, 0))
+    must(cuda.cuMemPoolSetAttribute(pool, 4, byref(c_uint64(2**63))))
+    return pool
+
+
 def trim():
     must(cuda.cuCtxSynchronize())
     must(cuda.cuMemPoolTrimTo(out(c_void_p, cuda.cuDeviceGetDefaultMemPool, 0), c_size_t(0)))

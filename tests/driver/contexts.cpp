@@ -25,6 +25,7 @@ CUresult start(CUcontext context, CUdevice device) {
 void stop(std::unique_lock<std::recursive_mutex>& held, CUcontext context) {
   Engine::get().wait(held, [&] { return idle(context); });
   forget_streams(context);
+  forget_memory(context);
   module::free(context->group);  // and with it, everything in the context
   context->alive = false;
 }
@@ -42,14 +43,24 @@ API cuInit(unsigned) {
   const auto held = lock();
   if (!devices().empty()) return CUDA_SUCCESS;
   if (getenv("TEST_DRIVER_BROKEN") != nullptr) return CUDA_ERROR_SYSTEM_DRIVER_MISMATCH;
-  const char* visible = getenv("CUDA_VISIBLE_DEVICES");
+  if (const char* order = getenv("CUDA_DEVICE_ORDER");
+      order != nullptr && std::string_view(order) != "PCI_BUS_ID" && std::string_view(order) != "FASTEST_FIRST")
+    return CUDA_ERROR_INVALID_DEVICE;
+  const char* visible = getenv("TEST_DRIVER_SHOWS_ALL") == nullptr ? getenv("CUDA_VISIBLE_DEVICES") : nullptr;
   std::istringstream list(visible != nullptr ? visible : "0,1");
   for (std::string item; std::getline(list, item, ',');) {
-    for (size_t gpu = 0; gpu < kGpus.size(); ++gpu) {
-      if (item == std::to_string(gpu) || item == kGpus[gpu].id) devices().push_back({gpu, module::open_gpu(gpu), {}});
-    }
+    size_t gpu = 0;
+    while (gpu < kGpus.size() && item != std::to_string(gpu) && item != kGpus[gpu].id) ++gpu;
+    if (gpu == kGpus.size()) break;
+    devices().push_back({gpu, module::open_gpu(gpu), {}});
   }
   return devices().empty() ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS;
+}
+
+API cuDriverGetVersion(int* version) {
+  const char* given = getenv("TEST_DRIVER_VERSION");
+  *version = given != nullptr ? std::stoi(given) : CUDA_VERSION;
+  return CUDA_SUCCESS;
 }
 
 API cuGetErrorString(CUresult, const char** text) {
@@ -171,6 +182,23 @@ API cuCtxDestroy_v2(CUcontext context) {
   stop(held, context);
   if (current() == context) --depth;
   return CUDA_SUCCESS;
+}
+
+// A green context is a part of the primary one, which owns what is allocated in it.
+API cuGreenCtxCreate(CUgreenCtx* green, CUdevResourceDesc, CUdevice device, unsigned) {
+  CUcontext primary = nullptr;
+  const CUresult result = cuDevicePrimaryCtxRetain(&primary, device);
+  *green = reinterpret_cast<CUgreenCtx>(new CUctx_st{.device = device, .alive = true, .group = primary->group});
+  return result;
+}
+
+API cuCtxFromGreenCtx(CUcontext* context, CUgreenCtx green) {
+  *context = reinterpret_cast<CUcontext>(green);
+  return CUDA_SUCCESS;
+}
+
+API cuGreenCtxDestroy(CUgreenCtx green) {
+  return cuDevicePrimaryCtxRelease_v2(reinterpret_cast<CUcontext>(green)->device);
 }
 
 API cuCtxSynchronize() {

@@ -38,6 +38,9 @@ CUresult submit(CUstream stream, Work work);
 std::vector<std::shared_ptr<Lane>> busy_lanes(CUcontext context);
 void spoil_captures(CUcontext context);
 void forget_streams(CUcontext context);
+void forget_memory(CUcontext context);
+/// Whether virtual memory management has mapped the address.
+bool is_mapped(CUdeviceptr address);
 
 inline std::unique_lock<std::recursive_mutex> lock() { return std::unique_lock(Engine::get().mutex); }
 

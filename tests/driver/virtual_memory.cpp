@@ -56,6 +56,8 @@ CUresult hand_out(CUmemGenericAllocationHandle* handle, std::shared_ptr<Physical
 
 }  // namespace
 
+bool test_driver::is_mapped(CUdeviceptr address) { return view_at(address) != nullptr; }
+
 API cuMemAddressReserve(CUdeviceptr* address, size_t size, size_t, CUdeviceptr, unsigned long long) {
   void* range = mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   *address = reinterpret_cast<CUdeviceptr>(range);
@@ -143,10 +145,27 @@ API cuMemGetHandleForAddressRange(void*, CUdeviceptr address, size_t, CUmemRange
   return view_at(address) != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-API cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
+API cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp* properties, CUmemGenericAllocationHandle handle) {
   const auto held = lock();
-  if (attribute != CU_POINTER_ATTRIBUTE_MEMORY_TYPE || view_at(address) == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  *static_cast<unsigned*>(value) = CU_MEMORYTYPE_DEVICE;
+  if (!tables().handles.contains(handle)) return CUDA_ERROR_INVALID_VALUE;
+  *properties = {CU_MEM_ALLOCATION_TYPE_PINNED, tables().handles.at(handle)->shareable};
+  properties->location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  return CUDA_SUCCESS;
+}
+
+// A checkpoint frees device memory behind the program's back, and a restore allocates it again.
+API cuCheckpointProcessCheckpoint(int, CUcheckpointCheckpointArgs*) {
+  const auto held = lock();
+  for (const auto& [handle, memory] : tables().handles) module::free(std::exchange(memory->object, 0));
+  return CUDA_SUCCESS;
+}
+
+API cuCheckpointProcessRestore(int, CUcheckpointRestoreArgs*) {
+  const auto held = lock();
+  for (const auto& [handle, memory] : tables().handles) {
+    memory->object = module::allocate(devices().at(0).object, lseek(memory->fd, 0, SEEK_END));
+    if (memory->object == 0) return CUDA_ERROR_OUT_OF_MEMORY;
+  }
   return CUDA_SUCCESS;
 }
 
@@ -154,4 +173,3 @@ API cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdevicept
 API cuIpcGetMemHandle(CUipcMemHandle*, CUdeviceptr) { return CUDA_ERROR_INVALID_VALUE; }
 API cuIpcOpenMemHandle_v2(CUdeviceptr*, CUipcMemHandle, unsigned) { return CUDA_ERROR_INVALID_VALUE; }
 API cuIpcCloseMemHandle(CUdeviceptr) { return CUDA_ERROR_INVALID_VALUE; }
-API cuMemGetAddressRange_v2(CUdeviceptr*, size_t*, CUdeviceptr) { return CUDA_ERROR_NOT_FOUND; }

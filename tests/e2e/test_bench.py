@@ -244,7 +244,7 @@ def test_progress_shows_only_on_a_terminal(cuda):
     ours, theirs = pty.openpty()
     assert cuda.spawn([cuda.binary, "bench", "-s0", "-d1", "-m1,2"], stderr=theirs).wait() == 0
     shown = b""
-    while not shown.endswith(b"[2/2] copy from pool 0 to pool 1\r\x1b[K"):
+    while b"[2/2] copy from pool 0 to pool 1\r\x1b[K" not in shown:
         shown += os.read(ours, 4096)
     assert shown.startswith(b"\r\x1b[K[1/2] ")
     os.close(ours)

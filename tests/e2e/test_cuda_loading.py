@@ -119,7 +119,7 @@ def test_going_around_the_stand_in_keeps_the_limit_and_is_refused_under_a_cap(cu
 @pytest.mark.test_driver_only
 def test_another_gpus_memory_is_refused_even_around_the_stand_in(cuda):
     program = 'import ctypes, gpu; gpu.cuda = ctypes.CDLL("libgpuslice-real-cuda.so"); gpu.use(0)'
-    process = cuda.start("--device 1", python(program))
+    process = cuda.start("--device 1", python(program), variables={"TEST_DRIVER_SHOWS_ALL": "1"})
     process.finish(1)
     assert "which is not in its slice" in process.errors_text
 

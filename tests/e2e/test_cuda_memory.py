@@ -104,6 +104,7 @@ def test_managed_memory_counts_until_it_is_freed_or_its_context_goes(cuda):
         block = attempt(cuda.cuMemAllocFromPoolAsync, 2048 * MIB, pool, on)
         assert block and not attempt(cuda.cuMemAllocFromPoolAsync, 2048 * MIB, pool, on)
         must(cuda.cuMemFreeAsync(block, on))
+        must(cuda.cuCtxSynchronize())
         assert allocate(2048 * MIB)
     """
     assert int(cuda.run("--memory 4G", python(program))) < 16 * MIB

@@ -9,7 +9,9 @@ from harness import python
 pytestmark = [pytest.mark.test_driver_only, pytest.mark.plain_build_only]
 
 ENTRY_POINTS = {
-    "libgpuslice.so": r"gpuslice_\w+|ioctl|dlopen|f?exec\w+|posix_spawnp?|system|popen|hsa_init",
+    "libgpuslice.so": r"gpuslice_\w+|ioctl|dlopen|f?exec\w+|posix_spawnp?|system|popen|hsa_init"
+    r"|getenv|connect|sigaction|(__sysv_)?signal|__asan_default_options",
+    "libgpuslice-amdsmi.so": r"amdsmi_\w+",
     "libgpuslice-hsa.so": r"OnLoad|OnUnload",
     "libcuda.so.1": r"cu[A-Z]\w+",
     "libnvidia-ml.so.1": r"nvml[A-Z]\w+",
@@ -35,7 +37,7 @@ def test_nothing_happens_until_a_device_is_touched(cuda):
 def test_true_runs_once_the_driver_is_gone(cuda):
     process = cuda.start("--memory 1G", ["sh", "-c", "echo; read -r _; /bin/true && echo ran"])
     process.line()
-    for link in cuda.state.glob("slice.*/lib/libgpuslice-real-*"):
+    for link in list(cuda.cache.glob("guests.*/libgpuslice-real-*")) or [None]:
         link.unlink()
     assert process.ask() == "ran"
 

@@ -198,7 +198,7 @@ def test_a_program_that_changes_the_tool_list_stays_in_its_slice(hsa, change):
 def test_a_runtime_that_did_not_load_the_tool_does_not_start(hsa):
     process = hsa.start("--memory 1G", python("print(); input(); import hsa"))
     process.line()
-    next(hsa.state.glob("slice.*/lib/libgpuslice-hsa.so")).unlink()
+    next(hsa.cache.glob("guests.*/libgpuslice-hsa.so")).unlink()
     process.tell()
     process.finish(1)
     assert "the slice's limits cannot be enforced" in process.errors_text

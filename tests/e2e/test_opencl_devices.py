@@ -35,6 +35,7 @@ def test_a_slice_on_a_cpu_device_shows_only_that_one(opencl, rusticl):
         assert json.loads(opencl.run(f"--device {device['uuid']}", NAMES)) == [device["name"]]
 
 
+@pytest.mark.plain_build_only  # Clover throws as it loads, which ASan in Python cannot follow
 def test_platforms_with_no_device_to_show_are_left_out(opencl, rusticl):
     shutil.copy("/etc/OpenCL/vendors/mesa.icd", opencl.home / "vendors")  # it has no device at all
     program = python(

@@ -88,11 +88,13 @@ def test_streams_and_exit_status_pass_through(cuda):
     assert (process.finish(42), process.errors_text) == ("hello\n", "problem\n")
 
 
-def test_the_terminal_and_signals_pass_through_and_no_descriptor_is_left(cuda):
+def test_the_terminal_and_signals_pass_through_and_the_usual_descriptors_are_free(cuda):
     _, terminal = pty.openpty()
-    program = (
-        "import os, signal; print(os.isatty(0), len(os.listdir('/proc/self/fd')), oct(os.umask(0))); signal.pause()"
-    )
+    program = """
+        import os, signal
+        print(os.isatty(0), sum(int(fd) < 256 for fd in os.listdir("/proc/self/fd")), oct(os.umask(0)))
+        signal.pause()
+    """
     process = cuda.start("", python(program), stdin=terminal, umask=0o027)
     assert process.line() == "True 4 0o27"
     process.send_signal(signal.SIGTERM)

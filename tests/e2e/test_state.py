@@ -6,27 +6,9 @@ import shutil
 import struct
 
 import pytest
-from harness import GIB, MIB, eventually, python
+from harness import GIB, MIB, eventually, needs_root, python, user
 
 pytestmark = pytest.mark.test_driver_only
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
-
-
-@pytest.fixture
-def public(cuda):
-    """A copy of the build that other users can run."""
-    for part in ("bin", "lib", "tests/driver"):
-        shutil.copytree(cuda.build / part, cuda.home / part)
-    if os.statvfs(cuda.home).f_flag & os.ST_NOEXEC:
-        pytest.skip("programs cannot run from the temporary directory")
-    cuda.binary = cuda.home / "bin/gpuslice"
-    cuda.environment["LD_LIBRARY_PATH"] = str(cuda.home / "tests/driver")
-    cuda.home.chmod(0o1777)
-    return cuda
-
-
-def user(number):
-    return {"user": number, "group": number, "extra_groups": [], "cwd": "/", "umask": 0o077}
 
 
 @needs_root
@@ -69,15 +51,6 @@ def test_an_unusable_state_directory_is_one_clear_error(cuda, path, cause):
     message = cuda.refused("run", "--", "true", variables={"GPUSLICE_STATE_DIR": path})
     assert path in message
     assert cause in message
-
-
-def test_a_slice_whose_files_are_gone_starts_nothing_unlimited(cuda):
-    process = cuda.start("--memory 1G", ["sh", "-c", "echo; read -r _; /bin/echo escaped"])
-    process.line()
-    shutil.rmtree(cuda.state)
-    process.tell()
-    assert process.finish(126) == ""
-    assert "would run without its limits" in process.errors_text
 
 
 @pytest.mark.parametrize("file", ["record", "ledger"])

@@ -85,7 +85,7 @@ def test_every_byte_survives_hundreds_of_swaps_amid_copies_graphs_and_allocation
     assert a("stop(), intact()") == [True, True]
     assert a("buffers[0].added") > least_added
     a.process.finish()
-    assert a.process.errors_text == ""
+    assert all("is suspended" in line for line in a.process.errors_text.splitlines())
 
 
 @pytest.mark.parametrize("kind", KINDS)

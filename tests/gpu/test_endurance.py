@@ -22,7 +22,9 @@ CASES = {
 def test_two_hundred_swaps(cuda, case):
     program, variables = CASES[case]
     command = [sys.executable, Path(__file__).with_name("enduring.py"), program]
-    process = cuda.start("--name a --swap --memory 3G", command, variables=variables | {"OMP_NUM_THREADS": "1"})
+    process = cuda.start(
+        "--name a --swap --memory 3G", command, variables=variables | {"OMP_NUM_THREADS": "1", "GPUSLICE_QUIET": "1"}
+    )
     process.line()
     for _ in range(200):
         cuda.gpuslice("suspend", "a")

@@ -41,6 +41,7 @@ def outcomes(build, request):
     def run(case, way):
         program, variables = CASES[case]
         launcher = [gpuslice, "run", "--name", f"{case}-{way}", "--memory", "4G", *WAYS[way], "--"] if WAYS[way] else []
+        variables = variables | {"GPUSLICE_QUIET": "1"}  # they meet their limits, and are suspended, on purpose
         if not launcher:  # bare JAX would take three quarters of the card from the others
             variables = variables | {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.05"}
         command = ["timeout", "120", *launcher, sys.executable, Path(__file__).with_name("programs.py"), program]

@@ -52,16 +52,17 @@ def test_it_runs_the_main_job_with_no_root(opencl, install):
 
     shutil.copy(ROOT / "tests/clients/cl.py", scratch)
     opencl.environment |= {"HOME": str(scratch), "PYTHONPATH": str(scratch), "POCL_DEVICES": "pthread"}
+    opencl.environment["GPUSLICE_CACHE_DIR"] = str(scratch / "cache")
     _, *program = python("""
         from cl import *
         work = Work()
         print(info(cl.clGetDeviceInfo, work.device, MEMORY_SIZE), work.buffer(2**30))
-        print({line.split()[-1].split("/lib/")[0] for line in open("/proc/self/maps") if "libgpuslice" in line})
+        print({line.split()[-1].split("/guests.")[0] for line in open("/proc/self/maps") if "libgpuslice" in line})
     """)
     output = opencl.run(
         "--memory 1G --compute 25%", [os.path.realpath(sys.executable), *program], cwd=scratch, **NOBODY
     )
-    assert output == f"{GIB} -4\n{{'{root}'}}\n"
+    assert output == f"{GIB} -4\n{{'{scratch}/cache'}}\n"
 
 
 def test_the_wheel_needs_only_what_manylinux_2_28_promises(tmp_path):

@@ -32,5 +32,14 @@ RC_GTEST_PROP(Masks, CapsThatFitTogetherGetTheirOwnUnitsAndNoMore, ()) {
   }
 }
 
+RC_GTEST_PROP(Masks, GiveEveryDieAsManyUnits, ()) {
+  const Device device{.apis = kHsa, .units = 304, .dies = 8};
+  const Fraction cap{*rc::gen::inRange<uint32_t>(1, Fraction::kOne)};
+  const std::vector<uint32_t> mask = unit_mask(device, *rc::gen::inRange<uint32_t>(0, 152), cap);
+  std::array<uint32_t, 8> units{};
+  for (uint32_t bit = 0; bit < device.units; ++bit) units.at(bit % 8) += mask[bit / 32] >> (bit % 32) & 1U;
+  for (const uint32_t each : units) RC_ASSERT(each == 38 * cap.millionths / Fraction::kOne);
+}
+
 }  // namespace
 }  // namespace gpuslice

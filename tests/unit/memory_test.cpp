@@ -44,9 +44,15 @@ RC_GTEST_PROP(Ranges, NeverOverlapNorGiveOneStreamWhatAnotherMayStillUse, ()) {
       held.push_back(*ranges.find(*address + size - 1));
     }
   }
+  for (const auto& [range, emptied] : ranges.remove_unused(0, 8)) {
+    RC_ASSERT(range.address % 8 + range.size % 8 == 0U);
+    RC_ASSERT(std::count(&model[range.address], &model[range.address] + range.size, Ranges::kAnyone) ==
+              static_cast<ptrdiff_t>(range.size));
+  }
   for (const Ranges::Range& range : held) ranges.give_back(range.address, 1);
   for (const Ranges::Bin bin : {1, 2}) ranges.move_bin(bin, Ranges::kAnyone);
-  RC_ASSERT(ranges.remove_unused(0).size() == 2U);
+  ranges.remove_unused(0, 8);
+  RC_ASSERT(ranges.blocks().empty());
   RC_ASSERT(ranges.held() + ranges.used() == 0U);
 }
 

@@ -3,6 +3,8 @@
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
+#include <algorithm>
+
 #include "base/device.h"
 #include "base/error.h"
 #include "state/environment.h"
@@ -47,34 +49,60 @@ TEST(Devices, IdsMadeFromDescriptionsNeverChange) {
   EXPECT_EQ(to_string(Uuid::from_description("a")).substr(0, 18), "8cec0186-4cdc-63af");  // FNV-1a's published value
 }
 
-std::vector<std::string> confined(std::vector<std::string> entries, const std::string& lib) {
+using Entries = std::vector<std::string>;
+
+template <class Change>
+Entries changed(const Entries& given, Change change) {
+  Entries entries(given.begin(), given.end());
   std::vector<char*> pointers(entries.size() + 1);
-  std::transform(entries.begin(), entries.end(), pointers.begin(), [](std::string& entry) { return entry.data(); });
-  std::vector<char*> room(confined_size(pointers.data(), lib));
-  std::vector<std::string> result;
-  for (char** entry = confine(pointers.data(), lib, 123456, room); *entry != nullptr; ++entry)
-    result.emplace_back(*entry);
+  std::ranges::transform(entries, pointers.begin(), [](std::string& entry) { return entry.data(); });
+  std::vector<char*> room;
+  Entries result;
+  for (char** entry = change(pointers.data(), room); *entry != nullptr; ++entry) result.emplace_back(*entry);
   return result;
 }
 
+Entries confined(const Entries& entries, std::string_view lib = "/c/guests.2") {
+  return changed(entries, [&](char** environment, std::vector<char*>& room) {
+    const Confinement confinement{"/s/slice.2", lib, "trail", 123456};
+    room.resize(confined_size(environment, confinement));
+    return confine(environment, confinement, room);
+  });
+}
+
+Entries revealed(const Entries& entries) {
+  return changed(entries,
+                 [](char** environment, std::vector<char*>&) { return reveal_devices(environment), environment; });
+}
+
 TEST(Environment, KeepsTheProgramsEntriesAndDropsOtherSlices) {
-  const std::vector<std::string> expected{"LD_PRELOAD=a.so:b.so:/s/slice.2/lib/libgpuslice.so",
-                                          "LD_LIBRARY_PATH=/s/slice.2/lib:/x::/y",
-                                          "OPENCL_LAYERS=/s/slice.2/lib/libgpuslice-opencl.so",
-                                          "HSA_TOOLS_LIB=/s/slice.2/lib/libgpuslice-hsa.so",
-                                          "GPUSLICE_HOLD_FD=123456",
-                                          "A=b"};
-  EXPECT_EQ(confined({"A=b", "LD_PRELOAD=a.so /s/slice.1/lib/libgpuslice.so:b.so",
-                      "LD_LIBRARY_PATH=/x::/s/slice.1/lib:/y", "GPUSLICE_HOLD_FD=3"},
-                     "/s/slice.2/lib"),
+  const Entries expected{"LD_PRELOAD=a.so:b.so:/c/guests.2/libgpuslice.so",
+                         "LD_LIBRARY_PATH=/c/guests.2:/x::/y",
+                         "OPENCL_LAYERS=/c/guests.2/libgpuslice-opencl.so",
+                         "HSA_TOOLS_LIB=/c/guests.2/libgpuslice-hsa.so",
+                         "ASAN_OPTIONS=verify_asan_link_order=0:x=1",
+                         "GPUSLICE_SLICE=/s/slice.2",
+                         "GPUSLICE_FILES=trail",
+                         "CUDA_VISIBLE_DEVICES=1,0",
+                         "A=b"};
+  EXPECT_EQ(revealed(confined({"A=b", "LD_PRELOAD=a.so /s/slice.1/lib/libgpuslice.so:b.so", "ASAN_OPTIONS=x=1",
+                               "CUDA_VISIBLE_DEVICES=1,0", "LD_LIBRARY_PATH=/x::/s/slice.1/lib:/c/guests.1:/y",
+                               "GPUSLICE_HOLD_FD=3", "GPUSLICE_SLICE=/s/slice.1"})),
             expected);
 }
 
+TEST(Environment, NamesNoGuestThatIsLostAndStillHidesTheDevices) {
+  const Entries entries = confined(confined({"CUDA_VISIBLE_DEVICES=0"}), "");
+  EXPECT_EQ(entries.front(), "LD_PRELOAD=");
+  EXPECT_EQ(std::ranges::count(entries, "CUDA_VISIBLE_DEVICES=" + std::string(kHidden)), 1);
+}
+
 RC_GTEST_PROP(Environment, ConfiningTwiceChangesNothing, ()) {
-  const auto list = rc::gen::container<std::string>(rc::gen::elementOf(std::string("ab/: ")));
-  const auto once =
-      confined({"LD_PRELOAD=x" + *list, "LD_LIBRARY_PATH=x" + *list, "OPENCL_LAYERS=x" + *list}, "/s/slice.1/lib");
-  RC_ASSERT(confined(once, "/s/slice.1/lib") == once);
+  const auto list = rc::gen::container<std::string>(rc::gen::elementOf(std::string("ab/:= ")));
+  const Entries once = confined({"LD_PRELOAD=x" + *list, "LD_LIBRARY_PATH=x" + *list, "OPENCL_LAYERS=x" + *list,
+                                 "OCL_ICD_VENDORS=" + *list, "ASAN_OPTIONS=" + *list});
+  RC_ASSERT(confined(once) == once);
+  RC_ASSERT(confined(revealed(once)) == once);
 }
 
 }  // namespace

@@ -29,11 +29,16 @@ class ProgressLine {
 };
 
 std::vector<measure::Result> run_with_progress(measure::Topology& topology, const std::vector<measure::Test>& tests,
-                                               const measure::Method& method) {
+                                               const measure::Method& method, bool for_people) {
   const ProgressLine line;
-  return run_tests(topology, tests, method, [&](const measure::Test& test, size_t done, size_t all) {
+  const auto starting = [&](const measure::Test& test, size_t done, size_t all) {
     line.show(fmt::format("[{}/{}] {}", done + 1, all, test.title()));
-  });
+  };
+  const auto measured = [&](const measure::Result& result) {
+    line.show("");
+    if (for_people) print_last_point(result, method.latency);
+  };
+  return run_tests(topology, tests, method, {starting, measured});
 }
 
 bool is_capped(const LiveSlice& slice) {
@@ -81,14 +86,16 @@ int bench(const BenchOptions& options) {
                                    [&](const std::string& path) { return Baseline(path, tests, method.latency); });
   if (options.html) write_page(*options.html, "", std::ios::app);
 
-  const Results results{topology, method, run_with_progress(topology, tests, method),
-                        context.slice() ? std::optional(context.slice()->record.name()) : std::nullopt};
+  Results results{topology, method, {}, context.slice() ? std::optional(context.slice()->record.name()) : std::nullopt};
+  const bool for_people = !options.json && !options.csv;
+  if (for_people) print_heading(results);
+  results.all = run_with_progress(topology, tests, method, for_people);
   if (options.json) {
     print_results_json(results);
   } else if (options.csv) {
     print_results_csv(results);
-  } else {
-    print_results(results, options.all || options.all_both_ways || method.budget);
+  } else if (options.all || options.all_both_ways || method.budget) {
+    print_matrices(results);
   }
   if (options.html) write_page(*options.html, results_html(results), std::ios::trunc);
   const bool right = data_is_right(results.all);

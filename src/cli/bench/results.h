@@ -24,8 +24,12 @@ std::string_view unit_of(measure::Operation operation, bool latency);
 /// To three or four significant digits.
 std::string rounded(double value);
 
-/// With `matrices`, copies between all pairs are shown as a matrix.
-void print_results(const Results& results, bool matrices);
+// For people, in parts, so that each row shows as soon as it is measured.
+void print_heading(const Results& results);
+void print_last_point(const measure::Result& result, bool latency);
+/// Of copies between all pairs.
+void print_matrices(const Results& results);
+
 void print_results_json(const Results& results);
 void print_results_csv(const Results& results);
 std::string results_html(const Results& results);

@@ -32,6 +32,24 @@ void print_matrix(const Results& results, Operation operation) {
   print_table(rows);
 }
 
+std::string title(const Result& result) {
+  std::string text = result.test.title();
+  text.front() = static_cast<char>(std::toupper(text.front()));
+  return result.api ? fmt::format("{} through {}", text, to_string(*result.api)) : text;
+}
+
+/// What only the whole of a test shows.
+std::string finding(const Result& result) {
+  if (result.test.operation == Operation::kQueues) return fmt::format(": {} ran at once", concurrent_queues(result));
+  const auto balanced = result.points.back().balanced_rate;
+  return balanced ? fmt::format(": {} with the directions balanced", rounded(*balanced)) : "";
+}
+
+std::string_view timer(const Result& result) {
+  const auto on_device = std::ranges::count_if(result.points, &Point::on_device);
+  return on_device == 0 ? "host" : on_device == std::ssize(result.points) ? "device" : "device or the host";
+}
+
 }  // namespace
 
 std::string rounded(double value) { return fmt::format("{:.{}f}", value, value < 1 ? 4 : value < 100 ? 2 : 1); }
@@ -49,17 +67,8 @@ measure::Summary shown(const Result& result, const Point& point, bool latency) {
 }
 
 std::string caption(const Result& result, bool latency) {
-  const auto on_device = std::ranges::count_if(result.points, &Point::on_device);
-  std::string text = result.test.title();
-  text.front() = static_cast<char>(std::toupper(text.front()));
-  if (result.api) text += fmt::format(" through {}", to_string(*result.api));
-  if (result.test.operation == Operation::kQueues) text += fmt::format(": {} ran at once", concurrent_queues(result));
-  if (const auto balanced = result.points.back().balanced_rate)
-    text += fmt::format(": {} with the directions balanced", rounded(*balanced));
-  return text + fmt::format(" ({}, timed by the {})", unit_of(result.test.operation, latency),
-                            on_device == 0                           ? "host"
-                            : on_device == std::ssize(result.points) ? "device"
-                                                                     : "device or the host");
+  return fmt::format("{}{} ({}, timed by the {})", title(result), finding(result),
+                     unit_of(result.test.operation, latency), timer(result));
 }
 
 std::vector<Row> point_rows(const Result& result, bool latency) {
@@ -77,14 +86,26 @@ std::vector<Row> point_rows(const Result& result, bool latency) {
   return rows;
 }
 
-void print_results(const Results& results, bool matrices) {
+void print_heading(const Results& results) {
   if (results.slice) print_text(fmt::format("In slice {}\n", *results.slice));
   print_table(agent_rows(results.topology));
-  for (const Result& result : results.all) {
-    print_text(fmt::format("\n{}\n", caption(result, results.method.latency)));
-    print_table(point_rows(result, results.method.latency));
+}
+
+void print_last_point(const Result& result, bool latency) {
+  const auto print_row = [](const Row& row) {
+    print_text(fmt::format("{:<9}  {}\n", fmt::join(std::span(row).first(row.size() - 1), "  "), row.back()));
+  };
+  const std::vector<Row> rows = point_rows(result, latency);
+  if (result.points.size() == 1) {
+    print_text(fmt::format("\n{} ({})\n", title(result), unit_of(result.test.operation, latency)));
+    print_row(rows.front());
   }
-  if (!matrices) return;
+  print_row(rows.back());
+  if (result.points.size() == result.test.sizes.size())
+    print_text(fmt::format("Timed by the {}{}\n", timer(result), finding(result)));
+}
+
+void print_matrices(const Results& results) {
   print_matrix(results, Operation::kCopy);
   print_matrix(results, Operation::kBothWays);
 }

@@ -56,7 +56,9 @@ void Watcher::add_outsiders(DeviceView& view, const std::vector<LiveSlice>& slic
 }
 
 std::vector<DeviceView> Watcher::look() {
-  const std::vector<LiveSlice> slices = context_.registry().list();
+  std::vector<LiveSlice> slices = context_.registry().list();
+  const std::string around = context_.slice() ? context_.slice()->dir.path() : "";
+  std::erase_if(slices, [&](const LiveSlice& slice) { return !slice.dir.path().starts_with(around); });
   decltype(histories_) kept;
   const auto extend = [&](size_t device, uint64_t slice, double share) {
     History& history = kept[{device, slice}] = std::move(histories_[{device, slice}]);
@@ -79,14 +81,14 @@ std::vector<DeviceView> Watcher::look() {
                                   slice.limit(device.uuid), slice.cap(device.uuid), slice.outermost().weight.get(),
                                   slice.outermost().priority.get(), slice.swappable(), slice.suspended(),
                                   !is_masked(device), extend(i, slice.record.id, use.compute)});
-      if (!slice.enclosing.empty()) continue;
+      if (!slice.enclosing.empty() && slice.dir.path() != around) continue;
       views[i].used += use.resident();
       views[i].busy = std::min(1.0, views[i].busy + use.compute);
     }
   }
   for (size_t i = 0; i < views.size(); ++i) {
     views[i].history = extend(i, 0, views[i].busy);
-    add_outsiders(views[i], slices);
+    if (around.empty()) add_outsiders(views[i], slices);
   }
   histories_ = std::move(kept);
   return views;

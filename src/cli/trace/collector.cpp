@@ -1,6 +1,7 @@
 // From a slice's ring to a file in Chrome's trace format.
 #include "cli/trace/collector.h"
 
+#include <cxxabi.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -22,6 +23,14 @@ namespace {
 
 constexpr Duration kPoll = 20ms;
 constexpr size_t kBatch = 8192;
+constexpr std::string_view kOpening = R"({"traceEvents":[{"ph":"M","name":"process_labels","pid":)";
+
+std::string readable(const std::string& name) {
+  int failure = 0;
+  const std::unique_ptr<char, decltype(&free)> plain(
+      name.starts_with("_Z") ? abi::__cxa_demangle(name.c_str(), nullptr, nullptr, &failure) : nullptr, free);
+  return plain ? plain.get() : name;
+}
 
 std::string in_json(std::string_view text) {
   return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
@@ -39,8 +48,7 @@ class Collector {
         file_(std::move(file)),
         path_(std::move(path)) {
     const std::string opening =
-        fmt::format(R"({{"traceEvents":[{{"ph":"M","name":"process_labels","pid":{},"args":{{"labels":{}}}}})",
-                    getpid(), in_json(record.name()));
+        fmt::format(R"({}{},"args":{{"labels":{}}}}})", kOpening, getpid(), in_json(record.name()));
     if (ftruncate(file_.fd(), 0) != 0 || !append(opening))
       throw flag_error("--trace", path_, system_error("write to", "it").what());
   }
@@ -109,7 +117,8 @@ class Collector {
   void add(const TraceEvent& event, std::string& out) {
     introduce(event, out);
     std::string& name = names_[event.name];
-    if (name.empty()) name = in_json(event.name != TraceName{} ? ring_.text(event.name) : "(unnamed)");
+    if (name.empty())
+      name = in_json(event.name != TraceName{} ? readable(std::string(ring_.text(event.name))) : "(unnamed)");
     const std::string time = microseconds(event.start - record_.started);
     if (event.kind == TraceEvent::kMemory) {  // the whole slice's, so it goes on the first process
       out += fmt::format(
@@ -161,11 +170,20 @@ void leave_caller(int kept) {
 }  // namespace
 
 File open_trace(const std::string& path) {
-  File file(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666));
+  File file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666));
   struct stat status {};
   if (!file || fstat(file.fd(), &status) != 0) throw flag_error("--trace", path, system_error("write to", "it").what());
   if (!S_ISREG(status.st_mode))
     throw flag_error("--trace", path, "must be an ordinary file, because its ending is rewritten");
+  // The collector of a slice that has just ended has it for a moment longer.
+  for (const Time deadline = Clock::now() + 25 * kPoll; !file.lock_byte(0, F_WRLCK) && errno == EAGAIN;) {
+    if (Clock::now() > deadline) throw flag_error("--trace", path, "a running slice is writing it; name another file");
+    std::this_thread::sleep_for(kPoll / 4);
+  }
+  std::array<char, kOpening.size()> start{};
+  if (status.st_size != 0 && std::string_view(start.data(), file.read(writable_bytes_of(start))) != kOpening)
+    throw flag_error("--trace", path,
+                     "is not a trace, so it is left alone; name a new file, as in `--trace job.json -- COMMAND`");
   return file;
 }
 

@@ -40,6 +40,8 @@ void identify(const HsaCalls& hsa, HsaAgent& agent) {
                                            : hsa.ask<Text>(agent.handle, HSA_AGENT_INFO_NAME, "name a GPU").data());
   agent.device.units = static_cast<uint16_t>(
       hsa.ask<uint32_t>(agent.handle, HSA_AMD_AGENT_INFO_COMPUTE_UNIT_COUNT, "count a GPU's compute units"));
+  agent.device.pci = agent.pci.domain << 16U | agent.pci.bdf;
+  hsa.agent_get_info(agent.handle, as_attribute(kAgentDies), &agent.device.dies);  // older runtimes cannot say
 }
 
 }  // namespace

@@ -18,6 +18,9 @@ void add_hsa_devices(Inventory& inventory) {
     inventory.add(agent.device, agent.device.total - free_memory(hsa, agent));
     inventory.places[agent.device.id()] = agent.pci;
   }
+  for (const char* name : {"libamd_smi.so", "/opt/rocm/lib/libamd_smi.so"}) {
+    if (const Library smi(name); smi && inventory.amdsmi_library.empty()) inventory.amdsmi_library = smi.path();
+  }
 }
 
 Bytes free_memory(const HsaCalls& hsa, const HsaAgent& agent) {

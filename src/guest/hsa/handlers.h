@@ -32,6 +32,11 @@ void forget_memory();
 decltype(hsa_queue_create) queue_create;
 decltype(hsa_queue_destroy) queue_destroy;
 decltype(hsa_amd_queue_cu_set_mask) queue_cu_set_mask;
+using QueueCallback = void (*)(hsa_status_t, hsa_queue_t*, void*);
+hsa_status_t counted_queue_acquire(hsa_agent_t agent, hsa_queue_type_t type, int priority, QueueCallback callback,
+                                   void* data, uint64_t flags, hsa_queue_t** queue);
+hsa_status_t counted_queue_release(hsa_queue_t* queue);
+hsa_status_t queue_create_batch(hsa_agent_t agent, devices::QueueRequest* requests, uint32_t count);
 void forget_queues();
 
 /// The calls beneath ours. Set whenever the runtime starts.

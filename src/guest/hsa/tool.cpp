@@ -8,6 +8,12 @@ namespace {
 
 /// A table's major version changes when its entries move.
 constexpr uint32_t kNewestTable = 2;
+/// Up to hsa_executable_iterate_program_symbols, and to hsa_amd_signal_create_v2.
+constexpr size_t kKnownCoreEntries = 125;
+constexpr size_t kKnownAmdEntries = 93;
+
+/// A table gives its size as its minor version.
+size_t entries(const ApiTableVersion& version) { return (version.minor_id - sizeof version) / sizeof(void*); }
 
 template <auto kHandler, auto& kBeneath>
 struct Hook;
@@ -23,10 +29,9 @@ struct Hook<kHandler, kBeneath> {
     kBeneath = traced ? in_driver : real;
   }
 
-  /// A table gives its size as its minor version.
   static void replace_later(AmdExtTable& table, size_t index, std::string_view call) {
     const size_t offset = sizeof(ApiTableVersion) + index * sizeof(void*);
-    if (table.version.major_id >= 2 && offset < table.version.minor_id)
+    if (table.version.major_id >= 2 && index < entries(table.version))
       replace(*reinterpret_cast<Function**>(reinterpret_cast<char*>(&table) + offset), call);
   }
 
@@ -42,10 +47,16 @@ struct Hook<kHandler, kBeneath> {
 };
 
 bool start(CoreApiTable& core, AmdExtTable& amd) {
-  if (std::max(core.version.major_id, amd.version.major_id) > kNewestTable)
-    throw Error("this HSA runtime is newer than gpuslice, so the slice's limits cannot be enforced; upgrade gpuslice");
   // No GPU shows unless the rest succeeds.
   const auto iterate = std::exchange(core.hsa_iterate_agents_fn, [](auto, auto) { return HSA_STATUS_ERROR; });
+  if (std::max(core.version.major_id, amd.version.major_id) > kNewestTable)
+    throw Error("this HSA runtime is newer than gpuslice, so the slice's limits cannot be enforced; upgrade gpuslice");
+  if ((entries(core.version) > kKnownCoreEntries || entries(amd.version) > kKnownAmdEntries) &&
+      !slice().allow_unpaced()) {
+    throw Error(
+        "this HSA runtime has calls that gpuslice does not know, which may make queues, so the slice's cap cannot "
+        "be enforced; upgrade gpuslice");
+  }
   take_census({core.hsa_status_string_fn, iterate, core.hsa_agent_get_info_fn,
                amd.hsa_amd_agent_iterate_memory_pools_fn, amd.hsa_amd_memory_pool_get_info_fn});
   core.hsa_iterate_agents_fn = iterate;

@@ -83,9 +83,12 @@ hsa_status_t iterate_agents(hsa_status_t (*callback)(hsa_agent_t, void*), void* 
 
 hsa_status_t agent_get_info(hsa_agent_t agent, hsa_agent_info_t attribute, void* value) {
   const hsa_status_t status = next::agent_get_info(agent, attribute, value);
-  if (status != HSA_STATUS_SUCCESS || static_cast<int>(attribute) != devices::kAgentFreeMemory) return status;
+  const bool cooperative = static_cast<int>(attribute) == HSA_AMD_AGENT_INFO_COOPERATIVE_QUEUES;
+  if (status != HSA_STATUS_SUCCESS || (static_cast<int>(attribute) != devices::kAgentFreeMemory && !cooperative))
+    return status;
   return guarded(HSA_STATUS_ERROR, [&] {
     const auto device = owner_of(agent).device;
+    if (cooperative) return *static_cast<bool*>(value) &= !device || slice().cap(*device).whole(), status;
     auto& free = *static_cast<uint64_t*>(value);
     if (device && slice().limit(*device)) free = std::min(free, slice().available(*device).count);
     return status;

@@ -93,7 +93,7 @@ struct CannotPace {
   template <class Real, class... Args>
   static cl_int call(Real real, Args... args) noexcept {
     return guarded(CL_INVALID_OPERATION, [&] {
-      if (slice().needs_pacing()) throw Error("OpenCL command buffers cannot be held to a slice's compute settings");
+      if (!slice().allow_unpaced()) throw Error("OpenCL command buffers cannot be held to a slice's compute settings");
       return real(args...);
     });
   }

@@ -1,5 +1,6 @@
 // The OpenCL loader's layer: turns calls.def into a dispatch table, and into extension addresses.
 #include <CL/cl_layer.h>
+#include <dlfcn.h>
 
 #include <cstring>
 #include <string_view>
@@ -35,6 +36,7 @@ struct Hook;
 template <Row kRow, class Handler, class Result, class... Args>
 struct Hook<kRow, Handler, Result(Args...)> {
   static Result call(Args... args) noexcept {
+    const Uncancellable uncancellable;
     if (trace == nullptr) [[likely]]
       return Handler::call(real(), args...);
     TracedCall traced(*trace, kNames[kRow]);
@@ -118,6 +120,12 @@ cl_int start(cl_uint entries, const cl_icd_dispatch* target, cl_uint* count, con
   // A second loader in the process, or a second mention of us, shares the first one's tables. Loaders
   // reach drivers through the objects that they are given, so either serves.
   if (!started.exchange(true)) {
+    // So the first must stay, although the plug-in that brought it in is unloaded.
+    for (const auto* part :
+         {reinterpret_cast<const void*>(target), reinterpret_cast<const void*>(target->clGetPlatformIDs)}) {
+      if (Dl_info loader{}; dladdr(part, &loader) != 0)
+        dlopen(loader.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+    }
     std::memcpy(&next, target, std::min(entries, kEntries) * sizeof(void*));
 #define CORE(name, handler)                                      \
   reals[kRow_##name] = reinterpret_cast<void*>(next.name);       \
@@ -128,7 +136,7 @@ cl_int start(cl_uint entries, const cl_icd_dispatch* target, cl_uint* count, con
 #undef CORE
 #undef EXTENSION
   }
-  if (Slice* slice = gpuslice_slice_2()) slice->launches_paced = true;
+  guarded(false, [] { return slice().launches_paced = true; });
   *count = std::min(entries, kEntries);
   *result = &dispatch;
   return CL_SUCCESS;

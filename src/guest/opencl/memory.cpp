@@ -60,15 +60,18 @@ cl_int Reservation::charge(cl_device_id device, Bytes size) {
   cl_ulong most = 0;
   get_device_info(next.clGetDeviceInfo, device, CL_DEVICE_MAX_MEM_ALLOC_SIZE, sizeof most, &most, nullptr);
   const size_t index = *slice_device(device);
-  if (slice().limit(index) && size.count > most) return CL_INVALID_BUFFER_SIZE;
+  gpuslice_allocation_2()->refused_at = kLongAgo;
+  const std::optional<Bytes> limit = slice().limit(index);
+  if (limit && size > *limit) slice().note_refusal(index, size);
+  if (limit && size.count > most) return CL_INVALID_BUFFER_SIZE;
   if (counted_at_ioctl(index) || runs_on_hsa(index)) return CL_SUCCESS;
 
-  Charge charge(slice(), index, size);
+  Charge charge = Charge::trial(slice(), index, size);
   for (Duration waited{}; !charge && waited < kDestructionLag; waited += 1ms) {
     std::this_thread::sleep_for(1ms);
-    charge = Charge(slice(), index, size);
+    charge = Charge::trial(slice(), index, size);
   }
-  if (!charge) return CL_MEM_OBJECT_ALLOCATION_FAILURE;
+  if (!charge) return slice().note_refusal(index, size), CL_MEM_OBJECT_ALLOCATION_FAILURE;
   charges_.push_back(std::move(charge));
   return CL_SUCCESS;
 }

@@ -68,6 +68,15 @@ const Known* default_device(cl_platform_id platform) {
   return best;
 }
 
+/// Before NVIDIA's 535, the kernel module's requests have other layouts, and their memory would not be counted.
+void require_known_driver(cl_device_id device) {
+  std::array<char, 64> version{};
+  next.clGetDeviceInfo(device, CL_DRIVER_VERSION, version.size() - 1, version.data(), nullptr);
+  if (std::strtol(version.data(), nullptr, 10) < 535)
+    throw Error("NVIDIA's driver {} is older than 535, so the memory limit cannot be enforced; upgrade it",
+                printable(version.data()));
+}
+
 cl_int visible_devices(cl_platform_id platform, cl_device_type type, std::vector<cl_device_id>& devices) {
   const Known* fallback = default_device(platform);
   if (platform == nullptr && fallback != nullptr) platform = fallback->platform;
@@ -85,7 +94,7 @@ cl_int visible_devices(cl_platform_id platform, cl_device_type type, std::vector
 }  // namespace
 
 Slice& slice() {
-  Slice* slice = gpuslice_slice_2();
+  Slice* slice = gpuslice_slice_2 != nullptr ? gpuslice_slice_2() : nullptr;
   if (slice == nullptr) throw Error("refusing OpenCL calls, because the slice's limits cannot be enforced");
   return *slice;
 }
@@ -150,14 +159,18 @@ cl_int get_device_info(cl_api_clGetDeviceInfo real, cl_device_id device, cl_devi
 cl_context create_context(cl_api_clCreateContext real, const cl_context_properties* properties, cl_uint count,
                           const cl_device_id* devices, ContextCallback callback, void* data, cl_int* error) noexcept {
   const cl_int refusal = guarded(CL_OUT_OF_RESOURCES, [&] {
+    slice();
     for (cl_device_id device : std::span(devices, devices != nullptr ? count : 0)) {
       if (hidden(device)) return CL_INVALID_DEVICE;
       const auto index = slice_device(device);
+      if (index && counted_at_ioctl(*index) && slice().limit(*index)) require_known_driver(device);
       if (index && !runs_on_hsa(*index) && slice().pacer(*index) == nullptr) return CL_OUT_OF_RESOURCES;
     }
     return CL_SUCCESS;
   });
-  return refusal == CL_SUCCESS ? real(properties, count, devices, callback, data, error) : fail(error, refusal);
+  if (refusal != CL_SUCCESS) return fail(error, refusal);
+  const AllocatingAs for_context({.makes_context = true});
+  return real(properties, count, devices, callback, data, error);
 }
 
 cl_context create_context_from_type(cl_api_clCreateContextFromType /*real*/, const cl_context_properties* properties,

@@ -9,6 +9,11 @@
 
 #include "guest/slice.h"
 
+// A loader passes over a layer that fails to load. So beside a preloaded guest of another release, it loads and
+// refuses.
+#pragma weak gpuslice_slice_2
+#pragma weak gpuslice_allocation_2
+
 namespace gpuslice::guest::opencl {
 
 /// The calls beneath this layer. Set once, when the loader starts it.

@@ -7,12 +7,18 @@
 #include <thread>
 
 #include "guest/nvidia/rm/time_slices.h"
+#include "guest/process/signals.h"
 #include "guest/trace.h"
 
 namespace gpuslice::guest {
 namespace {
 
 constexpr Duration kExitPatience = 1s;
+/// By then the program has had the chance to act on it.
+constexpr Duration kSignalLifetime = 1s;
+/// So a program that is signalled all the time overruns by a fortieth at most.
+constexpr Duration kGrace = 250ms;
+constexpr Duration kGraceInterval = 10s;
 
 /// Traces a launch's sleeps, as one wait for as long as their reason is the same.
 class Waits {
@@ -42,10 +48,11 @@ class Waits {
 
 }  // namespace
 
-DevicePacer::DevicePacer(const std::string& state_dir, const Uuid& uuid, std::span<const Level> levels, size_t device)
+DevicePacer::DevicePacer(const SlicePaths& slice, const Uuid& uuid, std::span<const Level> levels, size_t device)
     : levels_(levels),
       device_(device),
-      table_(turns_path(state_dir, uuid)),
+      table_(turns_path(slice.dir.state_dir(), uuid), Role::kMember,
+             [&slice](const std::string& path) { return slice.files.open_table(path); }),
       scheduler_(levels.back().record().id, levels.back().meter(device).virtual_time()),
       jitter_(static_cast<uint32_t>(Clock::now().time_since_epoch().count())),
       sampled_at_(Clock::now()) {
@@ -92,6 +99,7 @@ void DevicePacer::detach(Queue& queue) noexcept {
 
 void DevicePacer::admit(Queue& queue) noexcept {
   if (stopped_) return;
+  const Uncancellable uncancellable;
   std::unique_lock lock(mutex_);
   const Time arrived = Clock::now();
   const auto may_go = [&] {
@@ -110,7 +118,7 @@ void DevicePacer::admit(Queue& queue) noexcept {
       // Without a marker, the end of the newest batch could not be seen.
       if (!has_room(queue)) mark_if_due(queue, now, queue.backlog.closed() == 0 ? Duration{} : bound.in_flight);
     }
-    if (may_go()) return;
+    if (may_go() || answers_signal(queue, now)) return;
     if (watchdog_.lets_through(now - arrived, stall(now))) {
       if (watchdog_.exhausted()) {
         stall_notice_.once(
@@ -218,6 +226,18 @@ bool DevicePacer::has_room(const Queue& queue) const {
   if (uncounted(queue)) return false;
   const Duration remaining = queue.backlog.remaining();
   return remaining < plan_.bound.in_flight && (remaining < sched::kTightInFlight || !queue.backlog.guessing());
+}
+
+/// Each thread gets back to its program once after a signal. The first signal in a while also lets a few launches by,
+/// since an interpreter runs its handler only when a whole operation has ended. All of it is charged as usual.
+bool DevicePacer::answers_signal(const Queue& queue, Time now) {
+  static constinit thread_local Time answered = kLongAgo;
+  const Time signalled = last_signal();
+  if (std::exchange(answered, signalled) != signalled && now - signalled < kSignalLifetime) {
+    if (now - grace_from_ > kGraceInterval) grace_from_ = now;
+    return true;
+  }
+  return now - grace_from_ < kGrace && queue.backlog.remaining() < sched::kLooseInFlight;
 }
 
 Duration DevicePacer::stall(Time now) const {

@@ -8,6 +8,7 @@
 #include "guest/boundary.h"
 #include "guest/pacing/pacer.h"
 #include "guest/process/level.h"
+#include "guest/process/slice_paths.h"
 #include "sched/scheduler.h"
 #include "sched/stall_watchdog.h"
 #include "state/shared_table.h"
@@ -18,7 +19,7 @@ namespace gpuslice::guest {
 /// time; launching threads wait here while the policy holds them.
 class DevicePacer final : public Pacer {
  public:
-  DevicePacer(const std::string& state_dir, const Uuid& uuid, std::span<const Level> levels, size_t device);
+  DevicePacer(const SlicePaths& slice, const Uuid& uuid, std::span<const Level> levels, size_t device);
 
   void start();
   /// At exit: makes no more calls to the driver, and gives up the entry.
@@ -43,6 +44,7 @@ class DevicePacer final : public Pacer {
   /// Whether every launch must be counted, and the queue may hold some that were not.
   [[nodiscard]] bool uncounted(const Queue& queue) const;
   [[nodiscard]] bool has_room(const Queue& queue) const;
+  bool answers_signal(const Queue& queue, Time now);
   [[nodiscard]] Duration stall(Time now) const;
   [[nodiscard]] Duration pause(const Queue& queue, Duration held) const;
 
@@ -72,6 +74,7 @@ class DevicePacer final : public Pacer {
   Time table_checked_at_ = kLongAgo;
   int waiters_ = 0;
   Time wanted_at_ = kLongAgo;
+  Time grace_from_ = kLongAgo;
   Time launched_at_ = kLongAgo;
   int launched_on_cpu_ = -1;
   Time sampled_at_;

@@ -51,6 +51,8 @@ Duration DevicePacer::sample_period() const {
 void DevicePacer::sample() {
   sched::Sample sample;
   const Time began = Clock::now();
+  Duration queued{};
+  for (const Queue* queue : queues_) queued += queue->backlog.longest();
   for (Queue* queue : queues_) sample.busy |= sample_queue(*queue, sample);
   const Time now = Clock::now();
   // Short of CPUs, we wake in a launching thread's place, and short kernels end before we can look.
@@ -60,12 +62,14 @@ void DevicePacer::sample() {
   if (const auto busy = std::ranges::find_if(queues_, is_busy); plan_.presence_for && busy != queues_.end())
     sample.present = (*busy)->present(*plan_.presence_for, std::ranges::count_if(queues_, is_busy));
 
-  // A longer gap means that the process was stopped, and its work ended long ago.
+  // After a longer gap the process was stopped, or had no CPU. The device went on for as long as it had work.
   const Duration gap = std::min(began - sampled_at_, sched::kEntryLifetime);
+  sample.unobserved =
+      std::min(began - sampled_at_ - gap, was_busy_ && sample.busy ? std::max(queued, sched::kLooseInFlight) : queued);
   const Duration query = now - began;
   sample.elapsed = gap + query;
   if (sample.launched || was_busy_) query_time_ += (std::min(query, kSlowQuery) - query_time_) / 8;
-  if (query > kSlowQuery && was_busy_) {
+  if ((query > kSlowQuery && was_busy_) || sample.unobserved > Duration{}) {
     sample.busy_for = sample.elapsed;
   } else {
     sample.busy_for = sample.elapsed * ((was_busy_ ? 1 : 0) + (sample.busy ? 1 : 0)) / 2;

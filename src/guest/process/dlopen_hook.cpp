@@ -17,8 +17,9 @@ GPUSLICE_EXPORT void* hook_dlopen(const char* file, int flags) __asm__("dlopen")
 
 void* hook_dlopen(const char* file, int flags) {
   if (file != nullptr) {
-    file = gpuslice::guest::choose_library(file, __builtin_return_address(0));
-    if (file == nullptr) file = kRefused;
+    const auto choice = gpuslice::guest::choose_library({file, flags}, __builtin_return_address(0));
+    file = choice.file != nullptr ? choice.file : kRefused;
+    flags = choice.flags;
   }
   return next_dlopen.get()(file, flags);
 }

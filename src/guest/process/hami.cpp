@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "guest/boundary.h"
 #include "guest/process/slice_paths.h"
+#include "state/environment.h"
 
 namespace gpuslice::guest {
 namespace {
@@ -50,6 +51,9 @@ bool hand_over(std::span<char*> words) {
 [[gnu::constructor]] void on_load(int count, char** words) {
   constexpr int kFailed = 125;
   if (slice_paths() != nullptr || getauxval(AT_SECURE) != 0 || !asks_for_limits()) return;
+  const char* deviceless = getenv(kDevicelessVariable);
+  if (deviceless != nullptr && std::to_string(getpid()) == deviceless)
+    return static_cast<void>(unsetenv(kDevicelessVariable));
   if (!guarded(false, [&] { return hand_over({words, static_cast<size_t>(count)}); })) _exit(kFailed);
 }
 

@@ -18,6 +18,7 @@ struct Level {
   [[nodiscard]] const Record& record() const { return *mapping.as<const Record>(); }
   [[nodiscard]] Fraction cap(size_t device) const { return record().cap_on(index[device]); }
   [[nodiscard]] Fraction minimum(size_t device) const { return record().minimum_on(index[device]); }
+  [[nodiscard]] SharedBlock in_ledger(SharedBlock block) const { return block.device = index[block.device], block; }
   [[nodiscard]] Meter& meter(size_t device) const { return ledger.meter(index[device]); }
   [[nodiscard]] std::optional<Bytes> limit(size_t device) const {
     const Bytes bytes = record().device_array[index[device]].limit.get();

@@ -2,7 +2,13 @@
 
 namespace gpuslice::guest {
 
-/// What to load when code at `caller` asks dlopen for `file`; null, after an explanation, to refuse.
-const char* choose_library(const char* file, const void* caller) noexcept;
+/// dlopen's arguments.
+struct LibraryChoice {
+  const char* file;
+  int flags;
+};
+
+/// What to load when code at `caller` asks for this; a null file, after an explanation, to refuse.
+LibraryChoice choose_library(LibraryChoice asked, const void* caller) noexcept;
 
 }  // namespace gpuslice::guest

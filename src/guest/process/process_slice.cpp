@@ -8,6 +8,7 @@
 #include "guest/pacing/device_pacer.h"
 #include "guest/per_process.h"
 #include "guest/process/level.h"
+#include "guest/process/signals.h"
 #include "guest/process/slice_paths.h"
 #include "guest/slice.h"
 #include "guest/trace.h"
@@ -15,20 +16,43 @@
 namespace gpuslice::guest {
 namespace {
 
+/// Within a call that we do not hook, a request this soon after a refused one is the driver's second try.
+constexpr Duration kRepeatedRequest = 2ms;
+/// How long a suspended slice may run after a signal, to save its work and end.
+constexpr Duration kReprieve = 5s;
+
+std::string describe_refusal(std::span<const Level> levels, size_t device, Bytes size, bool for_context) {
+  const auto used = [&](const Level& level) { return level.ledger.used(level.index[device]); };
+  const Level& tightest = *std::ranges::min_element(
+      levels, {}, [&](const Level& level) { return level.limit(device).value_or(Bytes{UINT64_MAX}) - used(level); });
+  const Bytes limit = tightest.limit(device).value_or(Bytes{});
+  return fmt::format(
+      "slice {} is out of memory: {}, with {} of its {} in use on device {}; `gpuslice set {} --memory` raises "
+      "the limit (GPUSLICE_QUIET=1 hides this)",
+      tightest.record().name(),
+      for_context ? "a context alone needs more than it has left" : to_string(size) + " more was refused",
+      to_string(used(tightest)), to_string(limit), device, tightest.record().name());
+}
+
 class ProcessSlice final : public Slice {
  public:
   ProcessSlice() {
     if (slice_paths() == nullptr) throw Error("{} was loaded outside a slice; use `gpuslice run`", kPreloadName);
-    for (const SliceDir& dir : slice_paths()->dir.lineage()) {
-      const File file = File::open(dir.record(), O_RDONLY);
-      const Record record = Record::read(file, dir.record());
+    for (const SliceFiles::OfLevel& files : slice_paths()->files.levels()) {
+      const File file = files.record->try_open(O_RDONLY);
+      if (!file) {
+        throw Error(
+            "{}, so the slice's limits cannot be enforced; restart the slice, or give its sandbox the state directory",
+            system_error("open", files.record->path()).what());
+      }
+      const Record record = Record::read(file, files.record->path());
       if (levels_.empty()) {
         for (const SliceDevice& entry : record.devices()) devices_.push_back(entry.device);
       }
-      Level level{Mapping(file, sizeof record, PROT_READ), Ledger::open(dir.ledger())};
+      Level level{Mapping(file, sizeof record, PROT_READ), Ledger::open(files.ledger)};
       for (size_t i = 0; i < devices_.size(); ++i) {
         const auto index = record.find(devices_[i].uuid);
-        if (!index) throw Error("{} lacks a device of the slice inside it", dir.record());
+        if (!index) throw Error("{} lacks a device of the slice inside it", files.record->path());
         level.index[i] = *index;
       }
       levels_.push_back(std::move(level));
@@ -65,13 +89,15 @@ class ProcessSlice final : public Slice {
     });
   }
 
+  [[nodiscard]] double recent_use(size_t device) const noexcept override {
+    return levels_.front().meter(device).recent_use(Clock::now(), levels_.front().record().started);
+  }
+
   bool charge(size_t device, Bytes size) noexcept override {
     if (inherited_ || (!has_accounts_ && !open_accounts())) return false;
     for (size_t i = 0; i < levels_.size(); ++i) {
       if (!levels_[i].ledger.charge(levels_[i].index[device], size, levels_[i].limit(device))) {
         release_from(std::span(levels_).first(i), device, size);
-        for (const Level& level : levels_) level.meter(device).note_refusal();
-        trace(TraceEvent::kRefusal, device, "allocation refused", Clock::now(), {}, static_cast<int64_t>(size.count));
         return false;
       }
     }
@@ -86,13 +112,39 @@ class ProcessSlice final : public Slice {
     trace_memory(device);
   }
 
+  void note_refusal(size_t device, Bytes size) noexcept override {
+    Allocation& call = *gpuslice_allocation_2();
+    const Time now = Clock::now();
+    if (now - std::exchange(call.refused_at, now) < kRepeatedRequest || !limit(device)) return;
+    for (const Level& level : levels_) level.meter(device).note_refusal();
+    trace(TraceEvent::kRefusal, device, "allocation refused", now, {}, static_cast<int64_t>(size.count));
+    if (quiet() || told_of_limit_.exchange(true)) return;
+    guarded(false, [&] { return say(describe_refusal(levels_, device, size, call.makes_context)), true; });
+  }
+
+  bool hold(const SharedBlock& block) noexcept override {
+    if (inherited_ || (!has_accounts_ && !open_accounts())) return false;
+    for (size_t i = 0; i < levels_.size(); ++i) {
+      if (levels_[i].ledger.hold(levels_[i].in_ledger(block), levels_[i].limit(block.device))) continue;
+      for (Level& level : std::span(levels_).first(i)) level.ledger.let_go(level.in_ledger(block));
+      note_refusal(block.device, block.size);
+      return false;
+    }
+    return true;
+  }
+
+  void let_go(const SharedBlock& block) noexcept override {
+    if (inherited_) return;
+    for (Level& level : levels_) level.ledger.let_go(level.in_ledger(block));
+  }
+
   [[nodiscard]] bool ever_charged(size_t device) const noexcept override { return ever_charged_[device]; }
 
   [[nodiscard]] const Record& outermost() const noexcept override { return levels_.back().record(); }
 
   [[nodiscard]] bool suspended() const noexcept override {
-    return std::any_of(levels_.begin(), levels_.end(),
-                       [](const Level& level) { return level.record().suspended.get() != 0; });
+    const auto is_suspended = [](const Level& level) { return level.record().suspended.get() != 0; };
+    return std::ranges::any_of(levels_, is_suspended) && Clock::now() - last_signal() > kReprieve;
   }
 
   void report(size_t device, const SwapUse& use) noexcept override {
@@ -110,12 +162,15 @@ class ProcessSlice final : public Slice {
     for (const Level& level : levels_) level.meter(device).add_held(from, to);
   }
 
+  [[nodiscard]] int open_table(const char* path) const noexcept override {
+    return guarded(-1, [&] { return slice_paths()->files.open_table(path).release(); });
+  }
+
   Pacer* pacer(size_t device) noexcept override {
     return guarded<Pacer*>(nullptr, [&] {
       const std::scoped_lock lock(mutex_);
       if (pacers_[device] == nullptr) {
-        auto pacer =
-            std::make_unique<DevicePacer>(slice_paths()->dir.state_dir(), devices_[device].uuid, levels_, device);
+        auto pacer = std::make_unique<DevicePacer>(*slice_paths(), devices_[device].uuid, levels_, device);
         pacer->start();
         pacers_[device] = pacer.release();
         // Registered after the driver's own handlers, so it runs before them.
@@ -142,6 +197,15 @@ class ProcessSlice final : public Slice {
         if (!record.cap_on(device).whole() || record.minimum_on(device).millionths != 0) return true;
       }
       return record.weight.get() != kDefaultWeight || record.priority.get() != Priority::kNormal;
+    });
+  }
+
+  bool allow_unpaced() noexcept override {
+    return guarded(false, [&] {
+      const std::scoped_lock lock(mutex_);
+      if (needs_pacing()) return false;
+      for (Level& level : std::span(levels_).first(unpaced_ ? 0 : levels_.size())) level.ledger.note_unpaced();
+      return unpaced_ = true;
     });
   }
 
@@ -201,7 +265,9 @@ class ProcessSlice final : public Slice {
   TraceRing* const trace_ = gpuslice_trace_1();
   bool inherited_ = false;
   std::mutex mutex_;
+  bool unpaced_ = false;
   std::atomic<bool> has_accounts_{false};
+  std::atomic<bool> told_of_limit_{false};
   std::array<std::atomic<bool>, kMaxDevices> ever_charged_{};
   std::array<std::atomic<DevicePacer*>, kMaxDevices> pacers_{};
 };
@@ -212,4 +278,9 @@ class ProcessSlice final : public Slice {
 gpuslice::guest::Slice* gpuslice_slice_2() noexcept {
   using namespace gpuslice::guest;
   return guarded<Slice*>(nullptr, [] { return &PerProcess<ProcessSlice>::get(); });
+}
+
+gpuslice::guest::Allocation* gpuslice_allocation_2() noexcept {
+  static constinit thread_local gpuslice::guest::Allocation allocation;
+  return &allocation;
 }

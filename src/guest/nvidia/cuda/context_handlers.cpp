@@ -1,9 +1,9 @@
 #include "guest/nvidia/cuda/context_handlers.h"
 
 #include "guest/nvidia/cuda/managed.h"
+#include "guest/nvidia/cuda/shared_memory.h"
 #include "guest/nvidia/cuda/streams.h"
 #include "guest/nvidia/swap/swap.h"
-#include "guest/nvidia/visible.h"
 
 namespace gpuslice::guest::nvidia {
 namespace {
@@ -22,37 +22,44 @@ CUresult destroy(CUcontext context, Destroy destroy_it) noexcept {
     CUresult result = CUDA_SUCCESS;
     Swap* swap = Swap::if_on();
     const auto no_moves = swap != nullptr ? swap->mover.hold_still() : std::unique_lock<std::timed_mutex>();
-    bool gone = false;
-    Streams::get().destroy_context(
-        [&] { return (gone = destroy_it(result) && context != nullptr) ? context : nullptr; });
-    if (ManagedMemory* managed = ManagedMemory::if_used(); gone && managed != nullptr) managed->lose_context(context);
-    if (gone && swap != nullptr) swap->lose_context(context);
+    const bool gone = Streams::get().destroy_context(context, [&] { return destroy_it(result) && context != nullptr; });
+    if (!gone) return result;
+    if (swap != nullptr) swap->lose_context(context);
+    if (ManagedMemory* managed = ManagedMemory::if_used()) managed->forget_freed();
+    if (SharedMemory* shared = SharedMemory::if_used()) shared->lose_context(context);
     return result;
   });
 }
 
+/// Driver 535's. Before it, the kernel module's requests have other layouts, and their memory would not be counted.
+constexpr int kOldestCuda = 12020;
+
+void require_known_driver(const Slice& slice) {
+  int version = 0;
+  driver.cuDriverGetVersion(&version);
+  for (size_t device = 0; device < slice.devices().size() && version < kOldestCuda; ++device) {
+    if (!slice.limit(device)) continue;
+    throw Error(
+        "this NVIDIA driver, for CUDA {}.{}, is older than driver 535, so the memory limit cannot be enforced; upgrade "
+        "it",
+        version / 1000, version % 1000 / 10);
+  }
+}
+
 }  // namespace
 
-// The driver reads the variable once, here. The program's own value is put back, because it and its
-// children interpret that against the slice's devices.
+// Which devices the driver shows is settled in guest/process/getenv_hook.cpp.
 CUresult initialise(CUresult (*real)(unsigned), unsigned flags) noexcept {
   return guarded(CUDA_ERROR_NOT_PERMITTED, [&] {
     Initialisation& state = PerProcess<Initialisation>::get();
     if (state.done) return real(flags);
     Slice* slice = gpuslice_slice_2();
     if (slice == nullptr) return CUDA_ERROR_NOT_PERMITTED;
+    require_known_driver(*slice);
     slice->launches_paced = true;
 
     const std::scoped_lock lock(state.mutex);
-    const char* value = getenv(kVisibleVariable);
-    const std::optional<std::string> own = value != nullptr ? std::optional(value) : std::nullopt;
-    setenv(kVisibleVariable, visible_uuids(*slice).c_str(), 1);
     const CUresult result = real(flags);
-    if (own) {
-      setenv(kVisibleVariable, own->c_str(), 1);
-    } else {
-      unsetenv(kVisibleVariable);
-    }
     if (result == CUDA_SUCCESS && slice->outermost().swappable != 0) PerProcess<Swap>::get();
     state.done = result == CUDA_SUCCESS;
     return result;
@@ -73,6 +80,7 @@ bool accept_context(CUcontext context, CUdevice device) noexcept {
 }
 
 CUresult retain_primary(CUresult (*real)(CUcontext*, CUdevice), CUcontext* context, CUdevice device) noexcept {
+  const AllocatingAs for_context({.makes_context = true});
   if (const CUresult failure = real(context, device)) return failure;
   if (static_cast<size_t>(device) < primaries.size() && accept_context(*context, device)) {
     primaries[static_cast<size_t>(device)] = *context;

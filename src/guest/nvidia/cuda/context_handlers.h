@@ -39,6 +39,7 @@ struct DestroyContext {
 struct CreateContext {
   template <bool, class Real, class... Args>
   static CUresult call(Real real, CUcontext* context, Args... args) noexcept {
+    const AllocatingAs for_context({.makes_context = true});
     if (const CUresult failure = real(context, args...)) return failure;
     if (accept_context(*context, std::get<sizeof...(Args) - 1>(std::tuple(args...)))) return CUDA_SUCCESS;
     driver.cuCtxDestroy_v2(*context);

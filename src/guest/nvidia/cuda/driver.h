@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "devices/nvidia/cuda_api.h"
-#include "guest/nvidia/stand_in.h"
 #include "guest/slice.h"
+#include "guest/stand_in.h"
 
 namespace gpuslice::guest::nvidia {
 
@@ -29,27 +29,35 @@ struct Driver {
   GPUSLICE_CALL(cuDeviceGetUuid);
   GPUSLICE_CALL(cuDevicePrimaryCtxGetState);
   GPUSLICE_CALL(cuDevicePrimaryCtxRelease);
+  GPUSLICE_CALL(cuDriverGetVersion);
   GPUSLICE_CALL(cuEventCreate);
   GPUSLICE_CALL(cuEventDestroy_v2);
   GPUSLICE_CALL(cuEventElapsedTime);
   GPUSLICE_CALL(cuEventQuery);
   GPUSLICE_CALL(cuEventRecord);
   GPUSLICE_CALL(cuFuncGetName);
+  GPUSLICE_CALL(cuIpcCloseMemHandle);
   GPUSLICE_CALL(cuKernelGetName);
   GPUSLICE_CALL(cuMemAddressFree);
   GPUSLICE_CALL(cuMemAddressReserve);
+  GPUSLICE_CALL(cuMemAlloc_v2);
   GPUSLICE_CALL(cuMemCreate);
   GPUSLICE_CALL(cuMemExportToShareableHandle);
+  GPUSLICE_CALL(cuMemFree_v2);
+  GPUSLICE_CALL(cuMemGetAddressRange_v2);
+  GPUSLICE_CALL(cuMemGetAllocationPropertiesFromHandle);
   GPUSLICE_CALL(cuMemHostRegister_v2);
   GPUSLICE_CALL(cuMemHostUnregister);
   GPUSLICE_CALL(cuMemImportFromShareableHandle);
   GPUSLICE_CALL(cuMemMap);
   GPUSLICE_CALL(cuMemPoolGetAttribute);
+  GPUSLICE_CALL(cuMemPoolTrimTo);
   GPUSLICE_CALL(cuMemRelease);
   GPUSLICE_CALL(cuMemSetAccess);
   GPUSLICE_CALL(cuMemUnmap);
   GPUSLICE_CALL(cuMemcpyDtoHAsync_v2);
   GPUSLICE_CALL(cuMemcpyHtoDAsync_v2);
+  GPUSLICE_CALL(cuPointerGetAttribute);
   GPUSLICE_CALL(cuStreamCreate);
   GPUSLICE_CALL(cuStreamCreateWithPriority);
   GPUSLICE_CALL(cuStreamGetCtx);
@@ -92,6 +100,12 @@ inline CUcontext current_context() {
 inline bool capturing(CUstream stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   return driver.cuStreamIsCapturing(stream, &status) != CUDA_SUCCESS || status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+/// Whether the driver has freed what was at this address.
+inline bool is_freed(CUdeviceptr address) {
+  unsigned type = 0;
+  return driver.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address) == CUDA_ERROR_INVALID_VALUE;
 }
 
 /// One of the slice's devices.

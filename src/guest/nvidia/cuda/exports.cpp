@@ -5,8 +5,9 @@
 #include "guest/nvidia/cuda/context_handlers.h"
 #include "guest/nvidia/cuda/launch_handlers.h"
 #include "guest/nvidia/cuda/memory_handlers.h"
+#include "guest/nvidia/cuda/sharing_handlers.h"
 #include "guest/nvidia/cuda/stream_handlers.h"
-#include "guest/nvidia/swap/handlers.h"
+#include "guest/nvidia/swap/bounds.h"
 
 #define ONE(name, handler) ROW(name, name, handler, false)
 #define TWO(name, suffix, handler) ONE(name, handler) ROW(name##_##suffix, name, handler, true)
@@ -71,8 +72,6 @@ struct LookUp {
   }
 };
 
-using OpenOffered = Plain<open_offered>;
-using CloseOffered = Plain<close_offered>;
 using FixExportedRange = FixRange<1, 2>;
 using FixBoundRange = FixRange<2, 3>;
 using FixRangeOnDevice = FixRange<3, 4>;
@@ -80,7 +79,7 @@ using FixRangeOnDevice = FixRange<3, 4>;
 #define HOOK(symbol, type, handler, per_thread) (&Hook<kRow_##symbol, handler, per_thread, decltype(::type)>::call)
 
 template <class Handler>
-constexpr bool kTouches = std::is_same_v<Handler, Launch> || std::is_same_v<Handler, Transfer>;
+constexpr bool kTouches = std::is_base_of_v<Launch, Handler> || std::is_base_of_v<Transfer, Handler>;
 
 struct Entry {
   void* hook;

@@ -106,6 +106,7 @@ struct Launch {
 
   template <bool kPerThread, class... Args>
   [[gnu::noinline]] static CUresult call_slowly(CUresult (*real)(Args...), Args... args) noexcept {
+    const Uncancellable uncancellable;
     return paced(
         or_default<kPerThread>(stream_among(args...)),
         [&] { return key_among(reinterpret_cast<const void*>(real), args...); },

@@ -6,6 +6,7 @@
 
 #include "guest/nvidia/cuda/launch_handlers.h"
 #include "guest/nvidia/cuda/managed.h"
+#include "guest/nvidia/cuda/shared_memory.h"
 
 namespace gpuslice::guest::nvidia {
 
@@ -14,6 +15,22 @@ template <class Size>
 void lower_to(Size* value, Bytes most) {
   if (value != nullptr) *value = static_cast<Size>(std::min<uint64_t>(*value, most.count));
 }
+
+/// For a call that allocates, or says what could be allocated.
+template <class Handler>
+struct Settled {
+  template <bool kPerThread, class... Args>
+  static CUresult call(Args... args) noexcept {
+    gpuslice_allocation_2()->refused_at = kLongAgo;
+    ManagedMemory* managed = ManagedMemory::if_used();
+    if (managed == nullptr || !managed->settle_pools(false)) return Handler::template call<kPerThread>(args...);
+    // What a managed pool keeps would not stand in the way on a smaller GPU.
+    const CUresult result = Handler::template call<kPerThread>(args...);
+    if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
+    managed->settle_pools(true);
+    return Handler::template call<kPerThread>(args...);
+  }
+};
 
 struct TotalMemory {
   template <bool, class Size>
@@ -44,14 +61,21 @@ struct MemoryInfo {
 };
 
 template <class Allocate>
-CUresult allocate_managed(CUcontext context, bool owned, const CUdeviceptr* address, size_t size,
+CUresult allocate_managed(CUcontext context, CUmemoryPool pool, const CUdeviceptr* address, size_t size,
                           Allocate allocate) noexcept {
   if (context == nullptr || size == 0) return allocate();
   return guarded(CUDA_ERROR_OUT_OF_MEMORY, [&] {
     const Placement at = place(context);
-    Charge charge(at.slice, at.device, {size});
-    const CUresult result = charge ? allocate() : CUDA_ERROR_OUT_OF_MEMORY;
-    if (result == CUDA_SUCCESS) ManagedMemory::get().add(*address, {owned ? context : nullptr, std::move(charge)});
+    ManagedMemory& managed = ManagedMemory::get();
+    ManagedMemory::Block block{pool, managed.reuse(pool, at.device, {size})};
+    Charge rest(at.slice, at.device, Bytes{size} - block.charge.size());
+    const CUresult result = rest ? allocate() : CUDA_ERROR_OUT_OF_MEMORY;
+    if (result != CUDA_SUCCESS) {
+      managed.leave_to_pool(block);
+      return result;
+    }
+    block.charge.absorb(rest);
+    managed.add(*address, std::move(block));
     return result;
   });
 }
@@ -59,7 +83,7 @@ CUresult allocate_managed(CUcontext context, bool owned, const CUdeviceptr* addr
 struct AllocateManaged {
   template <bool, class Real>
   static CUresult call(Real real, CUdeviceptr* address, size_t size, unsigned flags) noexcept {
-    return allocate_managed(current_context(), true, address, size, [&] { return real(address, size, flags); });
+    return allocate_managed(current_context(), nullptr, address, size, [&] { return real(address, size, flags); });
   }
 };
 
@@ -83,7 +107,14 @@ struct AllocateFromPool {
     CUcontext context = nullptr;
     if (managed != nullptr && managed->is_managed(pool))
       driver.cuStreamGetCtx(or_default<kPerThread>(stream), &context);
-    return allocate_managed(context, false, address, size, [&] { return real(address, size, pool, stream); });
+    const auto allocate = [&] {
+      return allocate_managed(context, pool, address, size, [&] { return real(address, size, pool, stream); });
+    };
+    const CUresult result = allocate();
+    // The driver would have taken back what the default pool keeps.
+    const bool again =
+        result == CUDA_ERROR_OUT_OF_MEMORY && ask_heaps([](Heaps& heaps) { return heaps.squeeze(), CUDA_SUCCESS; });
+    return again ? allocate() : result;
   }
 };
 
@@ -99,16 +130,26 @@ struct NotePool {
   static CUresult call(Real real, CUmemoryPool* pool, Args... args) noexcept {
     if (const CUresult failure = real(pool, args...)) return failure;
     return guarded(CUDA_ERROR_OUT_OF_MEMORY, [&] {
-      if (managed(args...) || ManagedMemory::if_used() != nullptr)
-        ManagedMemory::get().note_pool(*pool, managed(args...));
+      if (managed(args...)) ManagedMemory::get().note_pool(*pool);
       return CUDA_SUCCESS;
     });
+  }
+};
+
+struct DestroyPool {
+  template <bool, class Real>
+  static CUresult call(Real real, CUmemoryPool pool) noexcept {
+    const CUresult result = real(pool);
+    if (ManagedMemory* managed = ManagedMemory::if_used(); managed != nullptr && result == CUDA_SUCCESS)
+      managed->forget_pool(pool);
+    return result;
   }
 };
 
 struct FreeMemory {
   template <bool kPerThread, class Real, class... Args>
   static CUresult call(Real real, CUdeviceptr address, Args... args) noexcept {
+    if (SharedMemory* shared = SharedMemory::if_used()) shared->note_free(address);
     if (const auto answer =
             ask_heaps([&](Heaps& heaps) { return heaps.free(address, or_default<kPerThread>(args)...); }))
       return *answer;
@@ -118,7 +159,11 @@ struct FreeMemory {
       // Taken out first: once it is freed, another thread may be given the same address.
       ManagedMemory::Block block = managed->take(address);
       const CUresult result = real(address, args...);
-      if (result != CUDA_SUCCESS && block.charge) managed->add(address, std::move(block));
+      if (result != CUDA_SUCCESS && block.charge) {
+        managed->add(address, std::move(block));
+      } else {
+        managed->leave_to_pool(block);
+      }
       return result;
     });
   }

@@ -6,7 +6,7 @@
 namespace gpuslice::guest::nvidia {
 
 Presence::Presence() {
-  const AllocatingAs holding_the_pacer(Allocation::kUnwaited);
+  const AllocatingAs holding_the_pacer({.waits = false});
   if (const char* given = getenv("CUDA_DEVICE_MAX_CONNECTIONS")) channels_ = std::strtoul(given, nullptr, 10);
   // The driver clamps the priority to its highest.
   if (driver.cuStreamCreateWithPriority(&stream_, CU_STREAM_NON_BLOCKING, INT_MIN) != CUDA_SUCCESS ||

@@ -27,7 +27,7 @@ void StreamQueue::lose_context() {
 
 void StreamQueue::close() {
   const std::scoped_lock lock(shared_.calls);
-  if (!alive_) return;
+  if (!alive_ || closing()) return lose_context();
   const DriverScope scope(context_);
   if (tail_ != nullptr) driver.cuEventDestroy_v2(tail_);
   if (stamp_ != nullptr) driver.cuEventDestroy_v2(stamp_);
@@ -41,7 +41,7 @@ void StreamQueue::close() {
 std::optional<KernelTimer::Launch> StreamQueue::before_launch(CUfunction function, WorkKey work) noexcept {
   return guarded<std::optional<KernelTimer::Launch>>(std::nullopt, [&]() -> std::optional<KernelTimer::Launch> {
     const std::scoped_lock lock(shared_.calls);
-    if (!timer_) return std::nullopt;
+    if (!timer_ || closing()) return std::nullopt;
     const DriverScope scope(context_);
     if (capturing(stream_)) return std::nullopt;
     return timer_->begin(stream_, kernel_name(function), work);
@@ -51,7 +51,7 @@ std::optional<KernelTimer::Launch> StreamQueue::before_launch(CUfunction functio
 void StreamQueue::after_launch(const KernelTimer::Launch& launch, bool started) noexcept {
   guarded(false, [&] {
     const std::scoped_lock lock(shared_.calls);
-    if (timer_) timer_->end(stream_, launch, started);
+    if (timer_ && !closing()) timer_->end(stream_, launch, started);
     return true;
   });
 }
@@ -59,13 +59,14 @@ void StreamQueue::after_launch(const KernelTimer::Launch& launch, bool started) 
 Queue::State StreamQueue::state() noexcept {
   const std::scoped_lock lock(shared_.calls);
   const State now = query();
-  if (!timer_ || now == State::kParked) return now;
+  if (!timer_ || now == State::kParked || closing()) return now;
   const DriverScope scope(context_);
   return guarded(now, [&] { return timer_->collect(now == State::kIdle), now; });
 }
 
 Queue::State StreamQueue::query() const {
   if (!alive_) return State::kIdle;
+  if (closing()) return State::kBusy;  // destroying it waits for its work
   if (outlived_) return pending(tail_) ? State::kBusy : State::kIdle;
   const DriverScope scope(context_);
   // Another thread's own stream cannot be named, but the legacy stream is not ready until it is.
@@ -81,13 +82,13 @@ bool StreamQueue::mark(size_t slot) noexcept {
 
 bool StreamQueue::passed(size_t slot) noexcept {
   const std::scoped_lock lock(shared_.calls);
-  return !alive_ || !pending(markers_[slot]);
+  return !alive_ || (!closing() && !pending(markers_[slot]));
 }
 
 std::optional<bool> StreamQueue::present(Duration span, size_t busy_queues) noexcept {
   return guarded<std::optional<bool>>(std::nullopt, [&]() -> std::optional<bool> {
     const std::scoped_lock lock(shared_.calls);
-    if (!alive_) return std::nullopt;
+    if (!alive_ || closing()) return std::nullopt;
     const DriverScope scope(context_);
     const std::optional<bool> present = shared_.presences[context_].holds_for(span, busy_queues);
     // If the work has ended meanwhile, the event may only have been queued behind it.
@@ -103,7 +104,7 @@ void StreamQueue::keep_present() noexcept {
 }
 
 bool StreamQueue::record(CUevent& event, unsigned flags) {
-  if (!alive_) return false;
+  if (!alive_ || closing()) return false;
   const DriverScope scope(context_);
   return !capturing(stream_) && (event != nullptr || driver.cuEventCreate(&event, flags) == CUDA_SUCCESS) &&
          driver.cuEventRecord(event, stream_) == CUDA_SUCCESS;

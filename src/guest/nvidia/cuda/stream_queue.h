@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 
 #include "guest/nvidia/cuda/kernel_timer.h"
 #include "guest/nvidia/cuda/presence.h"
@@ -15,9 +16,10 @@ namespace gpuslice::guest::nvidia {
 class StreamQueue final : public Queue {
  public:
   struct Shared {
-    /// Held around each of our driver calls, and around the program's calls that would make ours unsafe:
-    /// those that start a capture or destroy a context.
+    /// Held around each of our driver calls, and around the program's calls that start a capture.
     std::mutex calls;
+    /// The contexts that may be being destroyed.
+    std::multiset<CUcontext> closing;
     std::map<CUcontext, Presence> presences;
   };
 
@@ -48,6 +50,7 @@ class StreamQueue final : public Queue {
   void keep_present() noexcept override;
 
  private:
+  [[nodiscard]] bool closing() const { return shared_.closing.contains(context_); }
   [[nodiscard]] State query() const;
   bool record(CUevent& event, unsigned flags = CU_EVENT_DISABLE_TIMING);
   [[nodiscard]] bool pending(CUevent event) const;

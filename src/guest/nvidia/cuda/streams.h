@@ -34,17 +34,22 @@ class Streams {
   bool any_busy();
   static void trace_finished() noexcept;
 
-  /// Calls `destroy`, which returns the context that is gone, or null, with the monitor kept out of the driver.
+  /// Calls `destroy`, which returns whether the context is gone, with our own calls kept out of that context. It may
+  /// wait long for the device, so it holds no lock that launches in other contexts need.
   template <class Destroy>
-  void destroy_context(Destroy destroy) {
+  bool destroy_context(CUcontext context, Destroy destroy) {
+    std::unique_lock excluded(shared_.calls);
+    const auto closing = shared_.closing.insert(context);
+    excluded.unlock();
+    const bool gone = destroy();
+
     const std::scoped_lock lock(mutex_);
-    {
-      const std::scoped_lock excluded(shared_.calls);
-      CUcontext gone = destroy();
-      if (gone == nullptr) return;
-      lose_context(gone);
-    }
+    excluded.lock();
+    shared_.closing.erase(closing);
+    if (gone) lose_context(context);
+    excluded.unlock();
     recycle_finished();
+    return gone;
   }
 
   /// Held while a stream may enter a capture, so that it cannot do so between a check and a query.

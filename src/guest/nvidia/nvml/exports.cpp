@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "devices/nvidia/nvml_api.h"
-#include "guest/nvidia/stand_in.h"
 #include "guest/slice.h"
+#include "guest/stand_in.h"
 
 namespace gpuslice::guest::nvidia {
 namespace {
@@ -92,6 +92,15 @@ nvmlReturn_t resize(nvmlReturn_t asked, nvmlDevice_t handle, Memory* memory) noe
         return resize(REAL(name, handle, memory), handle, memory); \
       })
 
+nvmlReturn_t utilisation(nvmlDevice_t handle, nvmlUtilization_t* rates) noexcept {
+  if (const nvmlReturn_t failure = REAL(nvmlDeviceGetUtilizationRates, handle, rates)) return failure;
+  return with_device(handle, [&](const Slice& slice, size_t device, unsigned) {
+    const auto own = static_cast<unsigned>(100 * slice.recent_use(device));
+    *rates = {own, std::min(rates->memory, own)};
+    return NVML_SUCCESS;
+  });
+}
+
 /// From the ledger, whose PIDs are those that the slice's processes know themselves by.
 template <class Info>
 nvmlReturn_t running_processes(nvmlDevice_t handle, unsigned* count, Info* infos) noexcept {
@@ -119,6 +128,7 @@ GPUSLICE_STAND_IN(nvmlDeviceGetCount_v2, &get_count)
 GPUSLICE_STAND_IN(nvmlDeviceGetHandleByIndex, &handle_by_index)
 GPUSLICE_STAND_IN(nvmlDeviceGetHandleByIndex_v2, &handle_by_index)
 GPUSLICE_STAND_IN(nvmlDeviceGetIndex, &get_index)
+GPUSLICE_STAND_IN(nvmlDeviceGetUtilizationRates, &utilisation)
 HANDLE_BY(nvmlDeviceGetHandleByPciBusId, const char*)
 HANDLE_BY(nvmlDeviceGetHandleByPciBusId_v2, const char*)
 HANDLE_BY(nvmlDeviceGetHandleBySerial, const char*)

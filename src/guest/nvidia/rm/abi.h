@@ -12,12 +12,15 @@ using Handle = uint32_t;
 
 constexpr unsigned kIoctlType = 'F';
 constexpr uint32_t kOk = 0;
+constexpr uint32_t kNotPermitted = 0x1B;
 constexpr uint32_t kNoMemory = 0x51;
 
 enum Request : unsigned { kFree = 0x29, kControl = 0x2A, kAlloc = 0x2B, kDuplicate = 0x34, kHeap = 0x4A };
 
 constexpr uint32_t kClassDeviceMemory = 0x40;
 constexpr uint32_t kClassDevice = 0x80;
+/// Each generation of GPU has its own, such as 0xcb97, with the same last byte. CUDA uses none.
+constexpr bool is_3d(uint32_t object_class) { return object_class > 0x9000 && (object_class & 0xff) == 0x97; }
 
 /// The first fields of both forms of kAlloc. They differ in where the status is.
 struct Alloc {
@@ -86,6 +89,14 @@ struct Control {
 /// On a channel group; its parameter is a uint64_t of microseconds. See ctrla06c.h.
 constexpr uint32_t kSetTimeSlice = 0xa06c0103;
 constexpr uint32_t kGetUuid = 0x2080014a;
+
+constexpr uint32_t kGetPids = 0x2080018d;
+
+struct PidParameters {
+  std::array<uint32_t, 2> kind;
+  uint32_t count;
+  std::array<int32_t, 950> pids;
+};
 
 struct UuidParameters {
   static constexpr uint32_t kBinary = 2;

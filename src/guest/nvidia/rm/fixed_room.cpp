@@ -19,6 +19,8 @@ struct Neighbours {
   std::atomic<Time> none_at{kLongAgo};
   /// Under `asking`.
   Time refused_at = kLongAgo;
+  /// Made once: it is large, and making it for each allocation would scatter the program's heap.
+  std::shared_ptr<SharedTable<ResidencyEntry>> table;
   const std::string path = swap_path(slice_paths()->dir.state_dir());
 
   bool any_swappable() {
@@ -35,10 +37,16 @@ struct Neighbours {
 void FixedRoom::wait_for(const Slice& slice, size_t device, Bytes size) {
   Neighbours& neighbours = PerProcess<Neighbours>::get();
   if (!neighbours.any_swappable()) return;
-  const AllocatingAs not_again(Allocation::kUnwaited);  // NVML's requests pass the hook too
+  const AllocatingAs not_again({.waits = false});  // NVML's requests pass the hook too
   one_at_a_time_ = std::unique_lock(neighbours.asking);
-  residency_ = guarded<std::unique_ptr<ResidencyClient>>(
-      nullptr, [&] { return std::make_unique<ResidencyClient>(slice, true); });
+  residency_ = guarded<std::unique_ptr<ResidencyClient>>(nullptr, [&] {
+    if (neighbours.table) {
+      neighbours.table->take_row();
+    } else {
+      neighbours.table = ResidencyClient::open_table(slice);
+    }
+    return std::make_unique<ResidencyClient>(slice, neighbours.table, true);
+  });
   if (!residency_) return;  // whatever is free can still be had
   residency_->announce(device, size);
   while (!residency_->may_take(device, kSpare)) {

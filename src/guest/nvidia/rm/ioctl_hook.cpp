@@ -5,11 +5,15 @@
 #include <algorithm>
 #include <cstdarg>
 
+#include "base/text.h"
 #include "guest/nvidia/rm/fixed_room.h"
 #include "guest/nvidia/rm/objects.h"
+#include "guest/nvidia/rm/rdma.h"
 #include "guest/nvidia/rm/time_slices.h"
 #include "guest/per_process.h"
 #include "guest/process/next.h"
+#include "guest/process/slice_paths.h"
+#include "state/registry.h"
 
 namespace gpuslice::guest::nvidia {
 namespace {
@@ -19,12 +23,17 @@ constinit Next<int(int, unsigned long, ...)> next_ioctl("ioctl");
 /// The largest page that the module rounds an allocation up to.
 constexpr uint64_t kPage = 2 * kMiB;
 
-constinit thread_local Allocation allocating = Allocation::kOrdinary;
+constexpr std::string_view kCannotPace =
+    "this program reaches the GPU other than through the slice's CUDA or OpenCL library (by Vulkan, OpenGL or an RPATH "
+    "to the driver), so its compute settings cannot be enforced";
+constexpr std::array<std::string_view, 5> kGraphicsLibraries{"libnvidia-egl", "libnvidia-gl", "libnvidia-vk",
+                                                             "libEGL_nvidia", "libGLX_nvidia"};
 
 struct Call {
   int fd;
   unsigned long request;
   void* argument;
+  const void* caller;
 
   [[nodiscard]] int forward() const { return next_ioctl.get()(fd, request, argument); }
   template <class T>
@@ -47,23 +56,50 @@ size_t device_of(const Slice& slice, RmObjects::Name parent) {
       "be enforced");
 }
 
+/// Memory that a thread frees while it carries a charge stays charged there.
+std::shared_ptr<Charge> share(Charge charge) {
+  return {new Charge(std::move(charge)), [](Charge* freed) {
+            if (Charge* carried = gpuslice_allocation_2()->carried) carried->absorb(*freed);
+            delete freed;
+          }};
+}
+
 /// Null to refuse.
 std::shared_ptr<Charge> reserve(RmObjects::Name parent, uint64_t size, FixedRoom& room) noexcept {
   return guarded<std::shared_ptr<Charge>>(nullptr, [&]() -> std::shared_ptr<Charge> {
     Slice* slice = gpuslice_slice_2();
     if (slice == nullptr) return nullptr;
-    if (allocating == Allocation::kPrepaid) return std::make_shared<Charge>();
-    if (!slice->launches_paced && slice->needs_pacing()) {
-      throw Error(
-          "this program reaches the GPU other than through the slice's CUDA or OpenCL library (by Vulkan, "
-          "OpenGL or an RPATH to the driver), so its compute settings cannot be enforced");
-    }
+    const Allocation allocation = *gpuslice_allocation_2();
+    if (allocation.carried != nullptr && allocation.carried->size().count >= size)
+      return share(allocation.carried->split({size}));
+    if (!slice->launches_paced && !slice->allow_unpaced()) throw Error("{}", kCannotPace);
     const Bytes rounded{(Bytes{size} + Bytes{kPage - 1}).count / kPage * kPage};
     const size_t device = device_of(*slice, parent);
-    auto charge = std::make_shared<Charge>(*slice, device, rounded);
-    if (!*charge) return nullptr;
-    if (allocating == Allocation::kOrdinary) room.wait_for(*slice, device, rounded);
-    return charge;
+    Charge charge(*slice, device, rounded);
+    if (!charge) return nullptr;
+    if (allocation.waits) room.wait_for(*slice, device, rounded);
+    return share(std::move(charge));
+  });
+}
+
+/// The graphics libraries write their work straight into their channels, where it cannot be held.
+bool from_graphics(const Call& call) {
+  // A library makes all of its requests from one place, and looking that up is slow.
+  static constinit std::atomic<const void*> cleared{nullptr};
+  Dl_info from{};
+  if (call.caller == cleared || dladdr(call.caller, &from) == 0) return false;
+  const std::string_view name = base_name(from.dli_fname);
+  if (std::ranges::any_of(kGraphicsLibraries, [&](std::string_view start) { return name.starts_with(start); }))
+    return true;
+  cleared = call.caller;
+  return false;
+}
+
+bool allow_graphics() noexcept {
+  return guarded(false, [] {
+    Slice* slice = gpuslice_slice_2();
+    if (slice != nullptr && !slice->allow_unpaced()) throw Error("{}", kCannotPace);
+    return slice != nullptr;
   });
 }
 
@@ -84,7 +120,8 @@ int observe(const Call& call, const uint32_t& status, Note note) {
 template <class Request>
 int allocate_memory(const Call& call, Request& request, const uint64_t& size) {
   FixedRoom room;
-  const std::shared_ptr<Charge> charge = reserve({request.client, request.parent}, size, room);
+  const bool allowed = !from_graphics(call) || allow_graphics();
+  const std::shared_ptr<Charge> charge = allowed ? reserve({request.client, request.parent}, size, room) : nullptr;
   if (!charge) {
     request.status = rm::kNoMemory;  // the driver then reports it as it would a full card
     return 0;
@@ -98,6 +135,10 @@ int allocate_memory(const Call& call, Request& request, const uint64_t& size) {
 template <class Request>
 int on_alloc(const Call& call) {
   auto& request = call.as<Request>();
+  if (rm::is_3d(request.object_class) && !allow_graphics()) {
+    request.status = rm::kNotPermitted;
+    return 0;
+  }
   if (request.object_class == rm::kClassDeviceMemory && request.parameters != nullptr) {
     const auto& memory = *static_cast<const rm::MemoryParameters*>(request.parameters);
     if ((memory.flags & rm::kVirtual) == 0) return allocate_memory(call, request, memory.size);
@@ -141,10 +182,24 @@ int on_time_slice(const Call& call, const rm::Control& request) {
   });
 }
 
+/// nvidia-smi asks for these past NVML's public calls.
+int on_pids(const Call& call, const rm::Control& request) {
+  return observe(call, request.status, [&] {
+    if (slice_paths() == nullptr) return;
+    auto& answer = *static_cast<rm::PidParameters*>(request.parameters);
+    const std::vector<pid_t> members = all_members(slice_paths()->dir);
+    const std::span pids = std::span(answer.pids).first(std::min<size_t>(answer.count, answer.pids.size()));
+    const auto foreign = [&](pid_t pid) { return !std::ranges::binary_search(members, pid); };
+    answer.count = static_cast<uint32_t>(std::remove_if(pids.begin(), pids.end(), foreign) - pids.begin());
+  });
+}
+
 int on_control(const Call& call) {
   const auto& request = call.as<rm::Control>();
   if (request.command == rm::kSetTimeSlice && request.parameters_size == sizeof(uint64_t) && !setting_time_slice())
     return on_time_slice(call, request);
+  if (request.command == rm::kGetPids && request.parameters_size == sizeof(rm::PidParameters))
+    return on_pids(call, request);
   if (request.command != rm::kGetUuid || request.parameters_size != sizeof(rm::UuidParameters)) return call.forward();
   return observe(call, request.status, [&] {
     const auto& answer = *static_cast<const rm::UuidParameters*>(request.parameters);
@@ -176,11 +231,11 @@ GPUSLICE_EXPORT int hook_ioctl(int fd, unsigned long request, ...) __asm__("ioct
 int hook_ioctl(int fd, unsigned long request, ...) {
   va_list rest;
   va_start(rest, request);
-  const Call call{fd, request, va_arg(rest, void*)};
+  const Call call{fd, request, va_arg(rest, void*), __builtin_return_address(0)};
   va_end(rest);
-  return _IOC_TYPE(request) == rm::kIoctlType && call.argument != nullptr ? dispatch(call) : call.forward();
+  if (call.argument == nullptr) return call.forward();
+  pin_if_registered(request, call.argument);
+  return _IOC_TYPE(request) == rm::kIoctlType ? dispatch(call) : call.forward();
 }
 
 }  // namespace gpuslice::guest::nvidia
-
-gpuslice::guest::Allocation* gpuslice_allocation_1() noexcept { return &gpuslice::guest::nvidia::allocating; }

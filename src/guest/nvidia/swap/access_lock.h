@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/clock.h"
+#include "guest/boundary.h"
 
 namespace gpuslice::guest::nvidia {
 
@@ -27,11 +28,7 @@ class AccessLock {
       if (!wait(kind == AccessKind::kAllocation)) return false;
       kind = AccessKind::kUse;
     }
-    if (kind != AccessKind::kMoreUse) {
-      timespec now{};
-      clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-      used_at_.store(Time(now.tv_sec * 1s + now.tv_nsec * 1ns), std::memory_order_relaxed);
-    }
+    if (kind != AccessKind::kMoreUse) used_at_.store(Clock::coarse(), std::memory_order_relaxed);
     touched_.store(true, std::memory_order_relaxed);
     return true;
   }
@@ -74,6 +71,7 @@ class AccessLock {
   };
 
   [[gnu::cold, gnu::noinline]] bool wait(bool allocating) noexcept {
+    const Uncancellable uncancellable;
     std::unique_lock lock(mutex_);
     if ((state_ & kShut) == 0) return true;
     state_.fetch_sub(1);

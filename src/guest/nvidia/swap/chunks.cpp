@@ -127,10 +127,8 @@ Chunk* Chunks::by_handle(CUmemGenericAllocationHandle handle) const {
 
 CUresult Chunks::bring_in(Chunk& chunk, CUstream stream) {
   CUmemGenericAllocationHandle handle = 0;
-  {
-    const AllocatingAs prepaid(Allocation::kPrepaid);
-    if (const CUresult failure = driver.cuMemCreate(&handle, chunk.size, &chunk.properties, 0)) return failure;
-  }
+  const AllocatingAs prepaid({.waits = false, .carried = &chunk.charge});
+  if (const CUresult failure = driver.cuMemCreate(&handle, chunk.size, &chunk.properties, 0)) return failure;
   chunk.handle = handle;
   CUresult result = CUDA_SUCCESS;
   auto view = chunk.views.begin();
@@ -159,6 +157,7 @@ CUresult Chunks::save(Chunk& chunk, CUstream stream) {
 }
 
 void Chunks::drop(Chunk& chunk) {
+  const AllocatingAs keeping_charge({.waits = false, .carried = &chunk.charge});
   for (const auto& [address, view] : chunk.views) driver.cuMemUnmap(address, view.size);
   driver.cuMemRelease(*std::exchange(chunk.handle, std::nullopt));
   totals_[chunk.device].swapped += {chunk.size};

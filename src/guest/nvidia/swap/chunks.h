@@ -22,6 +22,7 @@ struct Chunk {
   size_t device;
   CUmemAllocationProp properties;
   size_t size;
+  /// While it is on the device, the driver's own object has this. So it follows a checkpoint and a restore.
   Charge charge;
   std::shared_ptr<Backing> backing;
 

@@ -84,7 +84,7 @@ CUresult map_handle(Swap& swap, decltype(&cuMemMap) real, CUdeviceptr address, s
                     Handle handle, unsigned long long flags) {
   return resident([&] {
     const std::scoped_lock lock(swap.store.mutex);
-    const AllocatingAs in_hand(Allocation::kUnwaited);
+    const AllocatingAs in_hand({.waits = false});
     Chunk* chunk = swap.store.chunks.by_handle(handle);
     const CUresult result = real(address, size, offset, chunk != nullptr ? *chunk->handle : handle, flags);
     if (result != CUDA_SUCCESS || chunk == nullptr) return result;

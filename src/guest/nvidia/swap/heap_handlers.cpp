@@ -10,12 +10,21 @@ bool describe(const Heaps::Found& found, CUpointer_attribute attribute, void* va
   switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT: *static_cast<CUcontext*>(value) = found.context; return true;
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: *static_cast<CUdeviceptr*>(value) = found.range.address; return true;
-    case CU_POINTER_ATTRIBUTE_RANGE_SIZE: *static_cast<size_t*>(value) = found.range.size; return true;
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE: *static_cast<size_t*>(value) = found.range.asked; return true;
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID: *static_cast<uint64_t*>(value) = found.range.serial; return true;
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE: *static_cast<CUmemoryPool*>(value) = found.pool; return true;
+    case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES: *static_cast<int*>(value) = CU_MEM_HANDLE_TYPE_NONE; return true;
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
       *static_cast<int*>(value) = found.context != nullptr ? 1 : 0;
       return true;
     default: return false;
   }
+}
+
+/// The driver would answer for the padding and the free parts of our blocks. It is asked of this instead, where no
+/// memory can be.
+CUdeviceptr unless_unallocated(Swap& swap, CUdeviceptr address) {
+  return swap.heaps.overruns(address, 1) ? 1 : address;
 }
 
 }  // namespace
@@ -85,7 +94,7 @@ CUresult enable_peer(Swap& swap, decltype(&cuCtxEnablePeerAccess) real, CUcontex
 CUresult address_range(Swap& swap, decltype(&cuMemGetAddressRange_v2) real, CUdeviceptr* base, size_t* size,
                        CUdeviceptr address) {
   const auto found = swap.heaps.find(address);
-  if (!found) return resident([&] { return real(base, size, address); });
+  if (!found) return resident([&] { return real(base, size, unless_unallocated(swap, address)); });
   describe(*found, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, base);
   describe(*found, CU_POINTER_ATTRIBUTE_RANGE_SIZE, size);
   return CUDA_SUCCESS;
@@ -96,14 +105,15 @@ CUresult get_pointer_attribute(Swap& swap, decltype(&cuPointerGetAttribute) real
   return resident([&] {
     if (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS) fix_range(swap, address, 1);
     const auto found = swap.heaps.find(address);
-    return found && describe(*found, attribute, value) ? CUDA_SUCCESS : real(value, attribute, address);
+    return found && describe(*found, attribute, value) ? CUDA_SUCCESS
+                                                       : real(value, attribute, unless_unallocated(swap, address));
   });
 }
 
 CUresult get_pointer_attributes(Swap& swap, decltype(&cuPointerGetAttributes) real, unsigned count,
                                 CUpointer_attribute* attributes, void** values, CUdeviceptr address) {
   return resident([&] {
-    if (const CUresult failure = real(count, attributes, values, address)) return failure;
+    if (const CUresult failure = real(count, attributes, values, unless_unallocated(swap, address))) return failure;
     const auto found = swap.heaps.find(address);
     for (unsigned i = 0; found && i < count; ++i) describe(*found, attributes[i], values[i]);
     return CUDA_SUCCESS;

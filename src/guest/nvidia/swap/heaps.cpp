@@ -73,39 +73,65 @@ CUresult Heaps::take(std::unique_lock<std::mutex>& lock, Heap& heap, CUdeviceptr
                      CUstream stream) {
   const Ranges::Bin bin = bin_of(stream);
   // A large allocation has its block to itself, so that freeing it gives all of it back.
-  const size_t rounded = round_up(size, heap.large ? kPage : kAlignment);
+  const size_t unit = heap.large ? kPage : kAlignment;
   for (bool squeezed = false;;) {
-    std::optional<CUdeviceptr> found = heap.ranges.take(rounded, bin);
+    std::optional<CUdeviceptr> found = heap.ranges.take(size, bin, unit, ++serial_);
     if (!found && !heap.pending.empty()) {
       collect_finished(heap);
-      found = heap.ranges.take(rounded, bin);
+      found = heap.ranges.take(size, bin, unit, serial_);
     }
     if (found) {
-      heap.most_used = std::max(heap.most_used, heap.ranges.used());
+      heap.most_used = std::max(heap.most_used, heap.ranges.asked());
       *address = *found;
       return CUDA_SUCCESS;
     }
-    const CUresult result = grow(lock, heap, round_up(rounded, heap.pool != nullptr && !squeezed ? kPoolBlock : kPage));
+    // Tried whole first: a request past the limit must not take, piece by piece, what a sibling needs.
+    const size_t wanted = round_up(size, heap.pool != nullptr && !squeezed ? kPoolBlock : kPage);
+    const bool fits =
+        Charge::trial(store_.slice, heap.route.device, {wanted}) || (squeezed && make_room(lock, heap, wanted));
+    const CUresult result = fits ? grow(lock, heap, wanted) : CUDA_ERROR_OUT_OF_MEMORY;
     if (result == CUDA_SUCCESS) continue;
     const auto caches = [](const Heap& each) { return each.pool != nullptr; };
-    if (result != CUDA_ERROR_OUT_OF_MEMORY || squeezed || std::none_of(heaps_.begin(), heaps_.end(), caches))
-      return result;
+    if (result != CUDA_ERROR_OUT_OF_MEMORY || squeezed || (fits && std::ranges::none_of(heaps_, caches))) return result;
     squeezed = true;
-    wait_for_pending(lock);
-    for (Heap& each : heaps_) trim(each, 0);
+    squeeze(lock);
   }
 }
 
+/// The program's own pools and its graphs keep memory that the driver takes back when one of its allocations would
+/// fail. So it is asked for one.
+bool Heaps::make_room(std::unique_lock<std::mutex>& lock, const Heap& heap, size_t size) {
+  const Route* route = store_.route_to(heap.route.device);
+  if (route == nullptr) return false;
+  const bool may_wait = store_.captures.empty();  // freeing it waits for the device
+  const DriverScope scope(route->context);
+  lock.unlock();
+  CUdeviceptr trial = 0;
+  const bool made = may_wait && driver.cuMemAlloc_v2(&trial, size) == CUDA_SUCCESS;
+  if (made) driver.cuMemFree_v2(trial);
+  lock.lock();
+  return made || Charge(store_.slice, heap.route.device, {size});
+}
+
+void Heaps::squeeze(std::unique_lock<std::mutex>& lock) {
+  wait_for_pending(lock);
+  for (Heap& each : heaps_) trim(each, 0);
+}
+
+void Heaps::squeeze() {
+  std::unique_lock lock(store_.mutex);
+  squeeze(lock);
+}
+
 CUresult Heaps::grow(std::unique_lock<std::mutex>& lock, Heap& heap, size_t size) {
-  // Tried whole first: a request past the limit must not take, piece by piece, what a sibling needs.
-  if (!Charge(store_.slice, heap.route.device, {size})) return CUDA_ERROR_OUT_OF_MEMORY;
   CUdeviceptr block = 0;
   if (const CUresult failure = driver.cuMemAddressReserve(&block, size, 0, 0, 0)) return failure;
   const CUmemAllocationProp properties = properties_for(heap.route.ordinal);
   std::vector<Chunk*> fresh;
   CUresult result = CUDA_SUCCESS;
-  for (size_t offset = 0; offset < size && result == CUDA_SUCCESS; offset += kPiece) {
-    if (Chunk* chunk = store_.chunks.add(heap.route.device, properties, std::min(kPiece, size - offset))) {
+  const size_t piece = heap.pool != nullptr ? kPoolBlock : kPiece;
+  for (size_t offset = 0; offset < size && result == CUDA_SUCCESS; offset += piece) {
+    if (Chunk* chunk = store_.chunks.add(heap.route.device, properties, std::min(piece, size - offset))) {
       store_.chunks.add_view(*fresh.emplace_back(chunk), block + offset, chunk->size);
     } else {
       result = CUDA_ERROR_OUT_OF_MEMORY;
@@ -126,13 +152,17 @@ CUresult Heaps::grow(std::unique_lock<std::mutex>& lock, Heap& heap, size_t size
   return CUDA_SUCCESS;
 }
 
-void Heaps::release(CUdeviceptr block, size_t size) {
-  for (const auto& [address, chunk] : store_.chunks.within(block, size)) {
-    if (chunk->handle) driver.cuMemUnmap(address, chunk->size);
+void Heaps::release_chunks(CUdeviceptr address, size_t size) {
+  for (const auto& [at, chunk] : store_.chunks.within(address, size)) {
+    if (chunk->handle) driver.cuMemUnmap(at, chunk->size);
   }
-  store_.chunks.forget_views(block, size);
-  driver.cuMemAddressFree(block, size);
+  store_.chunks.forget_views(address, size);
   store_.publish();
+}
+
+void Heaps::release(CUdeviceptr block, size_t size) {
+  release_chunks(block, size);
+  driver.cuMemAddressFree(block, size);
 }
 
 Heaps::Answer Heaps::free(CUdeviceptr address) {
@@ -210,7 +240,12 @@ void Heaps::wait_for_pending(std::unique_lock<std::mutex>& lock) {
 
 void Heaps::trim(Heap& heap, size_t keep) {
   collect_finished(heap);
-  for (const Ranges::Range& block : heap.ranges.remove_unused(keep)) release(block.address, block.size);
+  // A pool gives back pieces of a block, as the driver's do, or a small allocation would keep a large one's memory.
+  for (const auto& [range, emptied] :
+       heap.pool != nullptr ? heap.ranges.remove_unused(keep, kPoolBlock) : heap.ranges.remove_unused(keep)) {
+    release_chunks(range.address, range.size);
+    if (emptied != 0) driver.cuMemAddressFree(range.block, emptied);
+  }
 }
 
 void Heaps::trim(CUmemoryPool pool, size_t keep) {
@@ -238,7 +273,7 @@ uint64_t Heaps::counter(CUmemoryPool pool, CUmemPool_attribute attribute) {
     if (heap.pool != pool) continue;
     if (attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) return heap.ranges.held();
     if (attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH) return heap.most_held;
-    if (attribute == CU_MEMPOOL_ATTR_USED_MEM_CURRENT) return heap.ranges.used();
+    if (attribute == CU_MEMPOOL_ATTR_USED_MEM_CURRENT) return heap.ranges.asked();
     if (attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH) return heap.most_used;
   }
   return 0;
@@ -248,7 +283,7 @@ void Heaps::reset_counter(CUmemoryPool pool, CUmemPool_attribute attribute) {
   const std::scoped_lock lock(store_.mutex);
   for (Heap& heap : heaps_) {
     if (heap.pool == pool && attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH) heap.most_held = heap.ranges.held();
-    if (heap.pool == pool && attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH) heap.most_used = heap.ranges.used();
+    if (heap.pool == pool && attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH) heap.most_used = heap.ranges.asked();
   }
 }
 
@@ -259,7 +294,10 @@ CUresult Heaps::allow(CUcontext context, CUmemoryPool pool, std::span<const CUme
   for (const Heap& heap : heaps_) {
     if (heap.context != context || heap.pool != pool) continue;
     for (const auto& [block, size] : heap.ranges.blocks()) {
-      if (const CUresult failure = driver.cuMemSetAccess(block, size, access.data(), access.size())) return failure;
+      for (const auto& [at, chunk] : store_.chunks.within(block, size)) {
+        if (const CUresult failure = driver.cuMemSetAccess(at, chunk->size, access.data(), access.size()))
+          return failure;
+      }
       store_.chunks.note_access(block, size, access);
     }
   }
@@ -271,7 +309,15 @@ std::optional<Heaps::Found> Heaps::find(CUdeviceptr address) {
   const Heap* heap = heap_with(address);
   if (heap == nullptr) return std::nullopt;
   const Ranges::Range range = *heap->ranges.find(address);
-  return Found{range, heap->ranges.blocks().at(range.block), heap->context};
+  return Found{range, heap->ranges.blocks().at(range.block), heap->context, heap->pool};
+}
+
+bool Heaps::overruns(CUdeviceptr address, size_t size) {
+  const std::scoped_lock lock(store_.mutex);
+  const auto heap = std::ranges::find_if(heaps_, [&](const Heap& each) { return each.ranges.covers(address); });
+  if (size == 0 || heap == heaps_.end()) return false;
+  const std::optional<Ranges::Range> range = heap->ranges.find(address);
+  return !range || size > range->asked - (address - range->address);
 }
 
 void Heaps::lose_context(CUcontext context) {

@@ -24,6 +24,8 @@ class Heaps {
   void trim(CUmemoryPool pool, size_t keep);
   /// Trims the pools to their release thresholds; with `everything`, to what is in use.
   void tidy(bool everything);
+  /// Gives back all that is only cached, after a wait for frees that are still in their streams.
+  void squeeze();
   /// Our part of one of a pool's counters.
   uint64_t counter(CUmemoryPool pool, CUmemPool_attribute attribute);
   void reset_counter(CUmemoryPool pool, CUmemPool_attribute attribute);
@@ -36,8 +38,11 @@ class Heaps {
     size_t block_size;
     /// Null for pool memory.
     CUcontext context;
+    CUmemoryPool pool;
   };
   std::optional<Found> find(CUdeviceptr address);
+  /// Whether the range starts in our blocks, and does not lie within one allocation.
+  bool overruns(CUdeviceptr address, size_t size);
 
   /// The caller holds the store's lock.
   void lose_context(CUcontext context);
@@ -65,6 +70,9 @@ class Heaps {
   Heap* heap_with(CUdeviceptr address);
   CUresult take(std::unique_lock<std::mutex>& lock, Heap& heap, CUdeviceptr* address, size_t size, CUstream stream);
   CUresult grow(std::unique_lock<std::mutex>& lock, Heap& heap, size_t size);
+  bool make_room(std::unique_lock<std::mutex>& lock, const Heap& heap, size_t size);
+  void squeeze(std::unique_lock<std::mutex>& lock);
+  void release_chunks(CUdeviceptr address, size_t size);
   void release(CUdeviceptr block, size_t size);
   void trim(Heap& heap, size_t keep);
   static void collect_finished(Heap& heap);
@@ -77,6 +85,8 @@ class Heaps {
   std::map<const void*, std::vector<CUmemAccessDesc>> peers_;
   /// Freed during a capture, when the device could not be waited for.
   std::vector<CUdeviceptr> deferred_;
+  /// Far above the driver's own buffer IDs.
+  uint64_t serial_ = uint64_t{1} << 48;
 };
 
 }  // namespace gpuslice::guest::nvidia

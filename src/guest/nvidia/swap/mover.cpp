@@ -46,7 +46,7 @@ std::unique_lock<std::timed_mutex> Mover::hold_still() {
 }
 
 void Mover::run() {
-  const AllocatingAs in_hand(Allocation::kUnwaited);
+  const AllocatingAs in_hand({.waits = false});
   for (;;) {
     std::unique_lock lock(stepping_);
     if (stopped_) return;
@@ -89,6 +89,11 @@ Duration Mover::step() {
     say("out of memory: " + *orders.refusal);
     store_.access.turn_away(input.allocating);
   }
+
+  if (input.suspended && input.waiting && !quiet())
+    suspension_notice_.once(
+        fmt::format("slice {0} is suspended, so this program waits; `gpuslice resume {0}` lets it go on",
+                    store_.slice.outermost().name()));
 
   const Duration pause = orders.verdict.stand_by ? kStandByPoll : orders.contended ? kContendedPoll : kCalmPoll;
   if (any(orders.verdict.move_out)) return move_out(orders.verdict.move_out);

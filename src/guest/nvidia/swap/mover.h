@@ -57,6 +57,7 @@ class Mover {
   Duration cost_so_far_{};
   Duration switch_cost_{};
   Notice failure_notice_;
+  Notice suspension_notice_;
 };
 
 }  // namespace gpuslice::guest::nvidia

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "devices/nvidia/nvml_api.h"
-#include "guest/nvidia/stand_in.h"
 #include "guest/per_process.h"
+#include "guest/stand_in.h"
 #include "state/slice_dir.h"
 
 namespace gpuslice::guest::nvidia {
@@ -19,7 +19,7 @@ class Gauge {
  public:
   Gauge() {
     // Through the stand-in, so that the real library does not take its name.
-    const std::string path = fmt::format("{}/{}", slice_dir().lib(), kNvmlName);
+    const std::string path = fmt::format("{}/{}", gpuslice_lib_dir(), kNvmlName);
     const bool loaded = dlopen(path.c_str(), RTLD_NOW) != nullptr;
 #define GPUSLICE_CALL(name) reinterpret_cast<decltype(&::name)>(real_symbol(GPUSLICE_REAL_NVML, #name))
     if (!loaded || GPUSLICE_CALL(nvmlInit_v2)() != NVML_SUCCESS) {
@@ -69,14 +69,21 @@ ResidencyEntry new_entry(const Slice& slice, bool fixed) {
 
 }  // namespace
 
-ResidencyClient::ResidencyClient(const Slice& slice, bool fixed)
-    : slice_(slice),
-      table_(std::make_unique<SharedTable<ResidencyEntry>>(swap_path(slice_dir().state_dir()))),
-      residency_(new_entry(slice, fixed)) {
+ResidencyClient::Table ResidencyClient::open_table(const Slice& slice) {
+  return std::make_shared<SharedTable<ResidencyEntry>>(swap_path(slice_dir().state_dir()), Role::kMember,
+                                                       [&slice](const std::string& path) {
+                                                         File file(slice.open_table(path.c_str()));
+                                                         if (!file) throw Error("cannot swap without {}", path);
+                                                         return file;
+                                                       });
+}
+
+ResidencyClient::ResidencyClient(const Slice& slice, Table table, bool fixed)
+    : slice_(slice), table_(std::move(table)), residency_(new_entry(slice, fixed)) {
   PerProcess<Gauge>::get();
 }
 
-ResidencyClient::~ResidencyClient() { table_->write({}, true); }
+ResidencyClient::~ResidencyClient() { table_->leave(); }
 
 std::vector<ResidencyEntry> ResidencyClient::read(Time now) {
   const std::span<const ResidencyEntry> rows = table_->read();

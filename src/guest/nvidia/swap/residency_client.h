@@ -21,7 +21,11 @@ class ResidencyClient {
   /// By the slice's devices.
   using Holdings = std::array<Holding, kMaxDevices>;
 
-  ResidencyClient(const Slice& slice, bool fixed);
+  using Table = std::shared_ptr<SharedTable<ResidencyEntry>>;
+  static Table open_table(const Slice& slice);
+
+  /// It gives up the table's row when it ends.
+  ResidencyClient(const Slice& slice, Table table, bool fixed);
   ResidencyClient(const ResidencyClient&) = delete;
   ResidencyClient& operator=(const ResidencyClient&) = delete;
   ~ResidencyClient();
@@ -50,7 +54,7 @@ class ResidencyClient {
 
   const Slice& slice_;
   std::mutex mutex_;
-  std::unique_ptr<SharedTable<ResidencyEntry>> table_;
+  Table table_;
   Residency residency_;
   ResidencyEntry published_;
   WakeFutex wake_futex_{};

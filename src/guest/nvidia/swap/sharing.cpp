@@ -69,16 +69,17 @@ struct Message {
 
 CUresult Exports::offer(CUipcMemHandle* handle, const Heaps::Found& allocation) {
   if (handle == nullptr || allocation.context == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  if (const std::scoped_lock lock(starting_); !socket_) {
-    File listener(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+  if (const std::scoped_lock lock(starting_); !started_) {
+    const File listener(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
     if (getentropy(&name_, sizeof name_) != 0 || getentropy(&secret_, sizeof secret_) != 0)
       throw system_error("choose", "a name for sharing GPU memory");
     const auto [address, length] = abstract_address(name_);
     if (bind(listener.fd(), reinterpret_cast<const sockaddr*>(&address), length) != 0 ||
         listen(listener.fd(), SOMAXCONN) != 0)
       throw system_error("open", "a socket for sharing GPU memory");
-    socket_ = std::move(listener);
+    socket_ = Descriptor(listener);
     start_thread<&Exports::serve>(*this);
+    started_ = true;
   }
 
   const std::scoped_lock lock(store_.mutex);
@@ -93,9 +94,8 @@ CUresult Exports::offer(CUipcMemHandle* handle, const Heaps::Found& allocation) 
 }
 
 void Exports::serve() {
-  for (;;) {
-    const File peer(accept4(socket_.fd(), nullptr, nullptr, SOCK_CLOEXEC));
-    if (!peer && (errno == EBADF || errno == ENOTSOCK || errno == EINVAL)) return;  // the program closed it
+  while (socket_.intact()) {
+    const File peer(accept4(socket_->fd(), nullptr, nullptr, SOCK_CLOEXEC));
     guarded(false, [&] {
       peer ? answer(peer) : static_cast<void>(usleep(10'000));
       return true;
@@ -127,6 +127,8 @@ void Exports::answer(const File& peer) {
 }
 
 bool Imports::recognises(const CUipcMemHandle& handle) { return std::bit_cast<Ticket>(handle).magic == Ticket::kMagic; }
+
+size_t Imports::size_of(const CUipcMemHandle& handle) { return std::bit_cast<Ticket>(handle).block_size; }
 
 CUresult Imports::open(CUdeviceptr* address, const CUipcMemHandle& handle) {
   const auto ticket = std::bit_cast<Ticket>(handle);

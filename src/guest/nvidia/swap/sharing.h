@@ -5,7 +5,7 @@
 #include <map>
 #include <mutex>
 
-#include "base/posix.h"
+#include "base/kept_file.h"
 #include "guest/nvidia/swap/heaps.h"
 
 namespace gpuslice::guest::nvidia {
@@ -25,7 +25,8 @@ class Exports {
 
   Store& store_;
   std::mutex starting_;
-  File socket_;
+  Descriptor socket_;
+  bool started_ = false;
   uint64_t name_ = 0;
   std::array<uint64_t, 2> secret_{};
 };
@@ -34,6 +35,8 @@ class Exports {
 class Imports {
  public:
   static bool recognises(const CUipcMemHandle& handle);
+  /// Of all that opening it keeps alive.
+  static size_t size_of(const CUipcMemHandle& handle);
 
   CUresult open(CUdeviceptr* address, const CUipcMemHandle& handle);
   /// Nothing if `open` did not give the address.

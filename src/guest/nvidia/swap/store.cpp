@@ -11,7 +11,7 @@ CUresult Store::settle(std::unique_lock<std::mutex>& lock, std::span<Chunk* cons
 
   CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
   if (chunks.totals(device).swapped == size && !slice.suspended() && residency.ask_to_take(device, size, kHeadroom)) {
-    const AllocatingAs in_hand(Allocation::kUnwaited);
+    const AllocatingAs in_hand({.waits = false});
     for (Chunk* chunk : fresh) {
       if ((result = chunks.bring_in(*chunk, nullptr)) != CUDA_SUCCESS) break;
     }
@@ -38,6 +38,12 @@ void Store::publish() {
     holdings[device] = {use.movable - use.swapped, use.swapped};
   }
   residency.hold(holdings);
+}
+
+std::optional<size_t> Store::device_of(CUmemGenericAllocationHandle handle) {
+  const std::scoped_lock lock(mutex);
+  const Chunk* chunk = chunks.by_handle(handle);
+  return chunk != nullptr ? std::optional(chunk->device) : std::nullopt;
 }
 
 const Route* Store::route_of(CUcontext context) const {

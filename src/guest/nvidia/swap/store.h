@@ -21,7 +21,10 @@ struct Route {
 
 struct Store {
   explicit Store(Slice& own)
-      : slice(own), chunks(own), residency(own, false), access([this] { residency.wake_waiters(); }) {}
+      : slice(own),
+        chunks(own),
+        residency(own, ResidencyClient::open_table(own), false),
+        access([this] { residency.wake_waiters(); }) {}
 
   /// Brings new chunks in, waiting for room if need be. The caller holds `lock`, which may be released
   /// meanwhile, and is not inside the access lock. On failure some of them may still be away.
@@ -29,6 +32,8 @@ struct Store {
   /// Tells the ledger and the other processes what we hold.
   void publish();
 
+  /// Nothing if the handle is the driver's own. It takes the lock.
+  std::optional<size_t> device_of(CUmemGenericAllocationHandle handle);
   [[nodiscard]] const Route* route_of(CUcontext context) const;
   [[nodiscard]] const Route* route_to(size_t device) const;
 

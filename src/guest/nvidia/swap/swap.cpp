@@ -1,5 +1,7 @@
 #include "guest/nvidia/swap/swap.h"
 
+#include "guest/nvidia/swap/handlers.h"
+
 namespace gpuslice::guest::nvidia {
 namespace {
 
@@ -7,9 +9,18 @@ void stop_mover() {
   if (Swap* swap = Swap::if_on()) swap->mover.stop();
 }
 
+void pin_range(uint64_t address, uint64_t size) noexcept {
+  Swap* swap = Swap::if_on();
+  guarded(CUDA_ERROR_OUT_OF_MEMORY, [&] {
+    if (swap == nullptr || (std::scoped_lock(swap->store.mutex), swap->store.chunks.within(address, size).empty()))
+      return CUDA_SUCCESS;
+    return resident([&] { return fix_range(*swap, address, size), CUDA_SUCCESS; });
+  });
+}
+
 }  // namespace
 
-Swap::Swap() : store(*gpuslice_slice_2()) {}
+Swap::Swap() : store(*gpuslice_slice_2()) { store.slice.pin_range = pin_range; }
 
 void Swap::after_fork() {
   store.residency.abandon();

@@ -1,2 +1,2 @@
 // An empty library. Linking against it makes a stand-in depend on the name under which `gpuslice run`
-// links the real one into the slice's directory.
+// links the real one into the directory of guests.

@@ -15,7 +15,7 @@
   }                                                                                                   \
   GPUSLICE_EXPORT void export_##name() __asm__(#name) __attribute__((ifunc("resolve_" #name)));
 
-namespace gpuslice::guest::nvidia {
+namespace gpuslice::guest {
 
 /// The real library's function, or null. `library` is the name that the stand-in depends on.
 inline void* real_symbol(const char* library, const char* name) noexcept {
@@ -25,4 +25,4 @@ inline void* real_symbol(const char* library, const char* name) noexcept {
   return symbol;
 }
 
-}  // namespace gpuslice::guest::nvidia
+}  // namespace gpuslice::guest

@@ -1,0 +1,170 @@
+#include "guest/nvidia/cuda/shared_memory.h"
+
+#include <unistd.h>
+
+#include <charconv>
+
+#include "base/text.h"
+#include "guest/nvidia/swap/swap.h"
+
+namespace gpuslice::guest::nvidia {
+namespace {
+
+uint64_t id_of(const CUipcMemHandle& handle) {
+  return stable_hash({static_cast<const char*>(handle.reserved), sizeof handle.reserved}) | 1U;
+}
+
+/// Small enough to be an offset in a file.
+uint64_t new_id() {
+  uint64_t id = 0;
+  if (getentropy(&id, sizeof id) != 0) throw system_error("choose", "a name for shared GPU memory");
+  return id >> 2U | 1U;
+}
+
+/// Every exported descriptor is the same device file, so its exporter marks it with a lock on the byte at its ID. A
+/// lock goes wherever the descriptor does. Memory with no mark gets an ID of its own, and is charged to its importer
+/// too.
+uint64_t id_of(int fd) {
+  std::array<char, 512> text{};
+  const File info = File::try_open(fmt::format("/proc/self/fdinfo/{}", fd).c_str(), O_RDONLY);
+  std::string_view lock(text.data(), info.read(writable_bytes_of(text)));
+  lock.remove_prefix(std::min(lock.find("OFDLCK"), lock.size()));
+  lock = take_item(lock, "\n");
+  uint64_t id = 0;
+  std::from_chars(lock.begin() + (lock.rfind(' ') + 1), lock.end(), id);
+  return id != 0 ? id : new_id();
+}
+
+/// Nothing for the host's memory.
+std::optional<size_t> device_of(SharedMemory::Handle handle) {
+  CUmemAllocationProp properties{};
+  if (driver.cuMemGetAllocationPropertiesFromHandle(&properties, handle) != CUDA_SUCCESS ||
+      properties.location.type != CU_MEM_LOCATION_TYPE_DEVICE)
+    return std::nullopt;
+  // Another machine's GPU, or another slice's, has no limit of ours.
+  CUuuid uuid{};
+  if (driver.cuDeviceGetUuid(&uuid, properties.location.id) != CUDA_SUCCESS) return std::nullopt;
+  return gpuslice_slice_2()->find(Uuid::from_bytes(&uuid));
+}
+
+size_t device_at(CUdeviceptr address) {
+  int ordinal = -1;
+  driver.cuPointerGetAttribute(&ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address);
+  return (ordinal >= 0 ? place(ordinal) : place(current_context())).device;
+}
+
+}  // namespace
+
+SharedMemory::Held::~Held() {
+  if (slice != nullptr) slice->let_go(block);
+}
+
+bool SharedMemory::Held::take(size_t device, Bytes size) {
+  block.device = device;
+  block.size = size;
+  Slice* ours = gpuslice_slice_2();
+  if (ours->hold(block)) slice = ours;
+  return slice != nullptr;
+}
+
+void SharedMemory::note_export(const CUipcMemHandle& handle, CUdeviceptr address) {
+  Swap* swap = Swap::if_on();
+  if (const auto found = swap != nullptr ? swap->heaps.find(address) : std::nullopt) {
+    address = found->range.address;
+  } else {
+    driver.cuMemGetAddressRange_v2(&address, nullptr, address);
+  }
+  const std::scoped_lock lock(mutex_);
+  Held& held = exported_[address];
+  if (held.slice != nullptr) return;
+  held.block.id = id_of(handle);
+  held.context = current_context();
+  held.take(device_at(address), {});
+}
+
+bool SharedMemory::note_open(const CUipcMemHandle& handle, CUdeviceptr address) {
+  size_t size = Imports::recognises(handle) ? Imports::size_of(handle) : 0;
+  if (size == 0) driver.cuMemGetAddressRange_v2(nullptr, &size, address);
+  const std::scoped_lock lock(mutex_);
+  const auto entry = opened_.emplace(std::piecewise_construct, std::tuple(address), std::tuple());
+  entry->second.block = {.id = id_of(handle), .imported = true};
+  // Movable memory's mappings belong to no context.
+  entry->second.context = Imports::recognises(handle) ? nullptr : current_context();
+  if (entry->second.take(device_at(address), {size})) return true;
+  opened_.erase(entry);
+  return false;
+}
+
+void SharedMemory::note_close(CUdeviceptr address) {
+  const std::scoped_lock lock(mutex_);
+  opened_.extract(address);
+}
+
+void SharedMemory::note_free(CUdeviceptr address) {
+  const std::scoped_lock lock(mutex_);
+  exported_.erase(address);
+}
+
+void SharedMemory::lose_context(CUcontext context) {
+  const std::scoped_lock lock(mutex_);
+  const auto lost = [&](const auto& entry) { return entry.second.context == context && is_freed(entry.first); };
+  std::erase_if(exported_, lost);
+  std::erase_if(opened_, lost);
+}
+
+std::shared_ptr<SharedMemory::Held> SharedMemory::of_handle(Handle handle) {
+  const auto known = handles_.find(handle);
+  return (known != handles_.end() ? known : handles_.emplace(handle, std::make_shared<Held>()))->second;
+}
+
+void SharedMemory::note_export(Handle handle, int fd) {
+  if (fd < 0) return;
+  const std::scoped_lock lock(mutex_);
+  const std::shared_ptr<Held> held = of_handle(handle);
+  if (held->block.id == 0) {
+    held->block.id = new_id();
+    Swap* swap = Swap::if_on();
+    const std::optional<size_t> movable = swap != nullptr ? swap->store.device_of(handle) : std::nullopt;
+    if (const auto device = movable ? movable : device_of(handle)) held->take(*device, {});
+  }
+  File borrowed(fd);
+  (void)borrowed.lock_byte(static_cast<off_t>(held->block.id), F_RDLCK);
+  borrowed.release();
+}
+
+void SharedMemory::note_import(Handle handle, int fd) {
+  const std::scoped_lock lock(mutex_);
+  const auto known = handles_.find(handle);
+  const auto held =
+      handles_.emplace(handle, known != handles_.end() ? known->second : std::make_shared<Held>())->second;
+  if (held->block.id == 0) held->block = {.id = fd >= 0 ? id_of(fd) : new_id(), .imported = true};
+}
+
+// Only a mapping tells an importer the size.
+bool SharedMemory::note_map(CUdeviceptr address, size_t size, Handle handle) {
+  const std::scoped_lock lock(mutex_);
+  const std::shared_ptr<Held> held = of_handle(handle);
+  if (held->block.imported && held->slice == nullptr) {
+    if (const auto device = device_of(handle); device && !held->take(*device, {size})) return false;
+  }
+  mappings_[address] = held;
+  return true;
+}
+
+void SharedMemory::note_unmap(CUdeviceptr address, size_t size) {
+  const std::scoped_lock lock(mutex_);
+  mappings_.erase(mappings_.lower_bound(address), mappings_.lower_bound(address + size));
+}
+
+void SharedMemory::note_retain(Handle handle, CUdeviceptr address) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto after = mappings_.upper_bound(address); after != mappings_.begin())
+    handles_.emplace(handle, std::prev(after)->second);
+}
+
+void SharedMemory::note_release(Handle handle) {
+  const std::scoped_lock lock(mutex_);
+  handles_.extract(handle);
+}
+
+}  // namespace gpuslice::guest::nvidia
