@@ -116,7 +116,9 @@ add_guest(gpuslice_preload libgpuslice.so $<TARGET_OBJECTS:gpuslice_residency_cl
   guest/process/getenv_hook.cpp guest/process/hami.cpp guest/process/hsa_hook.cpp guest/process/library_choice.cpp
   guest/process/process_slice.cpp guest/process/signals.cpp guest/process/slice_files.cpp
   guest/process/slice_paths.cpp guest/process/trace.cpp)
-set_source_files_properties(guest/process/dlopen_hook.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
+# A sanitizer installs its signal handlers before it can run instrumented code.
+set_source_files_properties(guest/process/dlopen_hook.cpp guest/process/signals.cpp
+                            PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 
 add_stand_in(gpuslice_cuda libcuda.so.1 ${real_cuda}
   guest/nvidia/cuda/context_handlers.cpp guest/nvidia/cuda/driver.cpp guest/nvidia/cuda/exports.cpp

@@ -68,7 +68,7 @@ def test_it_runs_the_main_job_with_no_root(opencl, install):
 def test_the_wheel_needs_only_what_manylinux_2_28_promises(tmp_path):
     zipfile.ZipFile(made("*.whl")).extractall(tmp_path)
     programs = [path for path in tmp_path.rglob("*") if path.is_file() and path.read_bytes().startswith(b"\x7fELF")]
-    assert len(programs) == 7
+    assert len(programs) == 8
     for path in programs:
         headers = subprocess.check_output(["readelf", "--dynamic", "--version-info", path], text=True)
         assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", headers)), default=0) <= 28, path
