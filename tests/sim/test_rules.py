@@ -40,7 +40,7 @@ RULES = {
         ("the floor goes with the turn", "|| waits_for_turn_)", ")", "Floor.IsShared*"),
         ("processes divide a minimum", "/ (1 + peers_.siblings_with_work)", "", "Minimum.IsDivided*"),
         ("a busy higher slice holds", "peers_.higher_contends ||", "", "Priority.ABusy*"),
-        ("with no time slice, any higher work holds", "peers_.higher_busy &&", "false &&", "Priority.WithNo*"),
+        ("with no time slice, any higher work holds", "(peers_.higher_busy &&", "(false &&", "Priority.WithNo*"),
         ("with no time slice, little is in flight", "{kUninterruptedInFlight,", "{kLooseInFlight,", "Priority.WithNo*"),
         ("the floor comes in small pieces", "if (outranked()) return {kTight", "if (false) return {kTight", "Floor.WorkThat*"),
         ("a rest is longer than the debt", "resume_at_ = inputs_.paid_until + kExtraRest", "resume_at_ = inputs_.paid_until", "Cap.HoldsInEvery*"),
