@@ -39,14 +39,24 @@ void Meter::add_held(Time from, Time to) {
   held_ += std::max(to - std::max(from, counted), Duration{}).count();
 }
 
-double Meter::recent_use(Time now, Time started) const {
-  const int64_t last = now.time_since_epoch() / kBucket;
-  const int64_t first = std::max<int64_t>(0, last - kWindow / kBucket);
+Duration Meter::used_in(int64_t first_period, int64_t last_period) const {
   Duration used{};
-  for (int64_t period = first; period <= last; ++period) {
+  for (int64_t period = first_period; period <= last_period; ++period) {
     const uint64_t bucket = buckets_[static_cast<size_t>(period) % buckets_.size()].load();
     if (bucket >> 32 == static_cast<uint32_t>(period)) used += static_cast<uint32_t>(bucket) * 1us;
   }
+  return used;
+}
+
+Duration Meter::uncharged(Time from, Time now) const {
+  const int64_t first = std::max(from, now - kWindow).time_since_epoch() / kBucket;
+  return std::max(now - Time(first * kBucket) - used_in(first, now.time_since_epoch() / kBucket), Duration{});
+}
+
+double Meter::recent_use(Time now, Time started) const {
+  const int64_t last = now.time_since_epoch() / kBucket;
+  const int64_t first = std::max<int64_t>(0, last - kWindow / kBucket);
+  const Duration used = used_in(first, last);
   const Time from = std::clamp(started, Time(first * kBucket), now);
   return std::min(1.0, ratio(used, std::max<Duration>(now - from, 1ms)));
 }

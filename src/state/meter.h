@@ -43,11 +43,16 @@ class Meter {
   /// The part of the device's time used over the last kWindow, or since `started` if that is later.
   [[nodiscard]] double recent_use(Time now, Time started) const;
 
+  /// About how much of the time since `from` the slice has not been charged for.
+  [[nodiscard]] Duration uncharged(Time from, Time now) const;
+
   /// Device time over weight; see Scheduler.
   std::atomic<double>& virtual_time() { return virtual_time_; }
 
  private:
   static constexpr Duration kBucket = kWindow / 8;
+
+  [[nodiscard]] Duration used_in(int64_t first_period, int64_t last_period) const;
 
   std::atomic<Time> paid_until_;
   std::atomic<Time> held_until_;

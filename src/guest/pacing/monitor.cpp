@@ -66,6 +66,9 @@ void DevicePacer::sample() {
   const Duration gap = std::min(began - sampled_at_, sched::kEntryLifetime);
   sample.unobserved =
       std::min(began - sampled_at_ - gap, was_busy_ && sample.busy ? std::max(queued, sched::kLooseInFlight) : queued);
+  // Siblings that missed the same time must not each pay for it.
+  if (sample.unobserved > Duration{})
+    sample.unobserved = std::min(sample.unobserved, levels_.back().meter(device_).uncharged(sampled_at_, now));
   const Duration query = now - began;
   sample.elapsed = gap + query;
   if (sample.launched || was_busy_) query_time_ += (std::min(query, kSlowQuery) - query_time_) / 8;
