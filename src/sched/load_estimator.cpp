@@ -19,7 +19,10 @@ void LoadEstimator::note_exclusive(Time now, Duration elapsed, Duration busy) {
 void LoadEstimator::note_demand(Time now, Duration elapsed, bool has_work) {
   // Not exp, whose current version is newer than glibc 2.28.
   demand_ += ((has_work ? 1 : 0) - demand_) * -std::expm1(-ratio(elapsed, kSaturationMemory));
+  const bool was_saturated = saturated_;
   saturated_ = demand_ >= (saturated_ ? kStaysSaturated : kBecomesSaturated);
+  // What was seen of it before, such as a few launches as it started, is no part of the probe that follows.
+  if (saturated_ && !was_saturated) exclusive_ = exclusive_busy_ = {};
   if (demand_ < kLull) measured_saturated_ = false;
 
   const bool plainly_light = duty_cycle_ < kDense && unbroken_ < kUnbrokenSamples;

@@ -88,6 +88,7 @@ RULES = {
         ("light jobs do not contend", "duty_cycle_ = duty_cycle;", "", "HostBound.JobsThatFit*"),
         ("saturation has hysteresis", "? kStaysSaturated", "? kBecomesSaturated", "*"),
         ("a dense job is slow to be cleared", "if ((turns_light || !unsure_) && exclusive_ < kRevision) return;", "", "Weights.HoldForAJobThatIsOnlyJust*"),
+        ("a probe starts afresh", "saturated_ && !was_saturated", "false", "HostBound.AFewLaunches*"),
         ("a lull brings a probe", "if (demand_ < kLull) measured_saturated_ = false;", "", "HostBound.AfterALull*"),
         ("a light job is left alone", "? kLightValidity", "? kValidity", "HostBound.JobsThatFill*"),
         ("unless it is always busy", "&& unbroken_ < kUnbrokenSamples", "", "HostBound.JobsThatTurn*"),

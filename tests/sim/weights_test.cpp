@@ -187,6 +187,15 @@ TEST(HostBound, BusyJobsThatTurnLightComeToOverlap) {
   EXPECT_GT(simulation.run(1s).total(), 70);
 }
 
+TEST(HostBound, AFewLaunchesAtTheStartAreNoPartOfTheFirstProbe) {
+  sched::LoadEstimator load;
+  Time now;
+  load.note_exclusive(now, sched::kProbe - 1ms, {});
+  while (!load.saturated()) load.note_demand(now += 1ms, 1ms, true);
+  while (load.unsure()) load.note_exclusive(now += 1ms, 1ms, 900us);
+  EXPECT_NEAR(load.duty_cycle(), 0.9, 0.01);
+}
+
 TEST(HostBound, AStretchOnTheHostDoesNotEndAJobsTurns) {
   const Job training{.kernels = 40,
                      .kernel = 1ms,

@@ -38,7 +38,10 @@ void DevicePacer::monitor() {
     if (dozing || stopped_) continue;
     sample();
     const Time now = Clock::now();
+    const bool held = plan_.bound.holds();
     replan(now, waiters_ > 0 && now - wanted_at_ < sched::kEntryLifetime);
+    // A turn that was taken for a sleeping thread would stand empty, and a probe would find the job light.
+    if (held && waiters_ > 0 && scheduler_.entry().is(SchedEntry::kTurn) && !plan_.bound.holds()) table_.wake_waiters();
     if (try_to_doze(now)) table_.write(scheduler_.entry(), false);
   }
 }
