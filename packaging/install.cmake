@@ -3,6 +3,7 @@ install(FILES packaging/gpuslice.1 DESTINATION "${data_root}share/man/man1")
 install(FILES packaging/gpuslice.bash DESTINATION "${data_root}share/bash-completion/completions" RENAME gpuslice)
 install(FILES packaging/gpuslice.zsh DESTINATION "${data_root}share/zsh/vendor-completions" RENAME _gpuslice)
 install(FILES LICENSE DESTINATION "${data_root}share/doc/gpuslice" RENAME copyright)
+install(FILES packaging/tmpfiles.conf DESTINATION "${data_root}lib/tmpfiles.d" RENAME gpuslice.conf)
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_INSTALL_CMAKE_PROJECTS "${PROJECT_BINARY_DIR};gpuslice;Unspecified;/")  # all but gpuslice-node
@@ -13,4 +14,5 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION utils)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "libc6 (>= 2.28)")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "ocl-icd-libopencl1, pocl-opencl-icd")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA "${PROJECT_SOURCE_DIR}/packaging/postinst")
 include(CPack)

@@ -1,9 +1,9 @@
 add_library(gpuslice_core STATIC
   base/clock.cpp base/delegation.cpp base/device.cpp base/error.cpp base/format.cpp base/host_memory.cpp
-  base/kept_file.cpp base/posix.cpp base/text.cpp base/units.cpp
+  base/installation.cpp base/kept_file.cpp base/posix.cpp base/text.cpp base/units.cpp
   sched/backlog.cpp sched/fair_share.cpp sched/load_estimator.cpp sched/masks.cpp sched/peers.cpp sched/scheduler.cpp
-  state/environment.cpp state/ledger.cpp state/meter.cpp state/record.cpp state/registry.cpp state/shared_table.cpp
-  state/slice_dir.cpp state/trace_ring.cpp state/use.cpp swap/allotment.cpp swap/residency.cpp)
+  state/environment.cpp state/ledger.cpp state/members.cpp state/meter.cpp state/record.cpp state/registry.cpp
+  state/reservations.cpp state/shared_table.cpp state/slice_dir.cpp state/trace_ring.cpp state/use.cpp swap/allotment.cpp swap/residency.cpp)
 target_include_directories(gpuslice_core PUBLIC .)
 target_include_directories(gpuslice_core SYSTEM PUBLIC "${FMT_INCLUDE_DIR}")
 target_link_libraries(gpuslice_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
@@ -21,7 +21,7 @@ target_compile_definitions(gpuslice_vendor_headers INTERFACE
   GPUSLICE_REAL_AMDSMI="lib${real_amdsmi}.so")
 
 add_library(gpuslice_devices STATIC
-  devices/asking.cpp devices/hsa/census.cpp devices/hsa/discovery.cpp devices/inventory.cpp
+  devices/asking.cpp devices/gauge.cpp devices/hsa/census.cpp devices/hsa/discovery.cpp devices/inventory.cpp
   devices/nvidia/discovery.cpp devices/opencl/census.cpp devices/opencl/discovery.cpp devices/pci.cpp)
 target_compile_definitions(gpuslice_devices PRIVATE GPUSLICE_SYSTEM_LIBDIR="/usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}")
 target_link_libraries(gpuslice_devices PUBLIC gpuslice_core gpuslice_vendor_headers PRIVATE nlohmann_json::nlohmann_json)
@@ -32,9 +32,10 @@ add_library(gpuslice_measure STATIC
 target_link_libraries(gpuslice_measure PUBLIC gpuslice_devices)
 
 add_library(gpuslice_admission STATIC
-  admission/change.cpp admission/command.cpp admission/placement.cpp admission/pod.cpp admission/records.cpp
-  admission/reservations.cpp admission/settings.cpp admission/waiting_line.cpp)
-target_link_libraries(gpuslice_admission PUBLIC gpuslice_core)
+  admission/change.cpp admission/claim.cpp admission/command.cpp admission/pod.cpp admission/posting.cpp
+  admission/queue.cpp admission/records.cpp admission/request.cpp admission/room.cpp admission/settings.cpp
+  admission/survey.cpp admission/waiting.cpp)
+target_link_libraries(gpuslice_admission PUBLIC gpuslice_devices)
 
 add_library(gpuslice_container STATIC container/edits.cpp)
 target_compile_definitions(gpuslice_container PUBLIC GPUSLICE_VERSION="${PROJECT_VERSION}")
@@ -63,7 +64,7 @@ add_executable(gpuslice
   cli/devices.cpp cli/guests.cpp cli/hami.cpp cli/launch.cpp cli/main.cpp
   cli/ps.cpp cli/report.cpp cli/run.cpp cli/set.cpp cli/command_context.cpp cli/suspend.cpp
   cli/top/screen.cpp cli/top/snapshot.cpp cli/top/terminal.cpp cli/top/top.cpp cli/topology.cpp
-  cli/trace/collector.cpp cli/trace/summary.cpp)
+  cli/trace/collector.cpp cli/trace/summary.cpp cli/waiters.cpp)
 target_link_libraries(gpuslice PRIVATE gpuslice_admission gpuslice_container gpuslice_measure
                       CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(gpuslice PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin" SKIP_BUILD_RPATH ON)
@@ -115,7 +116,7 @@ add_guest(gpuslice_preload libgpuslice.so $<TARGET_OBJECTS:gpuslice_residency_cl
   guest/process/connect_hook.cpp guest/process/dlopen_hook.cpp guest/process/exec_hooks.cpp
   guest/process/getenv_hook.cpp guest/process/hami.cpp guest/process/hsa_hook.cpp guest/process/library_choice.cpp
   guest/process/process_slice.cpp guest/process/signals.cpp guest/process/slice_files.cpp
-  guest/process/slice_paths.cpp guest/process/trace.cpp)
+  guest/process/slice_paths.cpp guest/process/trace.cpp guest/process/unreserved.cpp)
 # A sanitizer installs its signal handlers before it can run instrumented code.
 set_source_files_properties(guest/process/dlopen_hook.cpp guest/process/signals.cpp
                             PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")

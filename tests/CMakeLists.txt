@@ -42,7 +42,7 @@ set_target_properties(test_opener PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL
 find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 add_executable(unit_tests
-  unit/main.cpp unit/masks_test.cpp unit/measure_test.cpp unit/memory_test.cpp unit/pacing_test.cpp unit/residency_test.cpp
+  unit/admission_test.cpp unit/main.cpp unit/masks_test.cpp unit/measure_test.cpp unit/memory_test.cpp unit/pacing_test.cpp unit/residency_test.cpp
   unit/shared_state_test.cpp unit/trace_ring_test.cpp unit/units_test.cpp)
 target_link_libraries(unit_tests PRIVATE gpuslice_admission gpuslice_measure GTest::gtest rapidcheck)
 
@@ -54,7 +54,7 @@ target_link_libraries(sim_tests PRIVATE gpuslice_core GTest::gtest rapidcheck)
 if(GPUSLICE_NODE)  # scripts/fuzz builds it, with Clang
   add_executable(fuzz EXCLUDE_FROM_ALL fuzz/readers.cpp ../src/node/options.cpp)
   target_compile_definitions(fuzz PRIVATE GPUSLICE_VERSION="${PROJECT_VERSION}")
-  target_link_libraries(fuzz PRIVATE gpuslice_core CLI11::CLI11 yaml-cpp)
+  target_link_libraries(fuzz PRIVATE gpuslice_admission CLI11::CLI11 yaml-cpp)
   target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
   set_target_properties(fuzz PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin")
 endif()

@@ -124,6 +124,16 @@ class Machine:
     def slices(self):
         return {entry["name"]: entry for entry in json.loads(self.gpuslice("ps", "--json"))["slices"]}
 
+    def waiters(self):
+        return json.loads(self.gpuslice("ps", "--json"))["waiters"]
+
+    def queue(self, flags, **options):
+        """A command that has to wait, and then is like that of `hold`."""
+        process = self.start(f"--wait {flags}", ["sh", "-c", "echo started; cat"], **options)
+        process.notice = process.stderr.readline()
+        assert process.notice.endswith("; waiting\n")
+        return process
+
     def use(self, name, device=0):
         return self.slices()[name]["devices"][device]
 

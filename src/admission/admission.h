@@ -29,9 +29,9 @@ struct Admitted {
 /// A slice with no name of its own is named after `command`.
 Admitted admit(const Surroundings& surroundings, const SliceFlags& flags, std::string_view command, SliceKind kind);
 
-/// `slices` were listed under the registry's lock, which is still held.
-void change(const Registry& registry, const std::vector<LiveSlice>& slices, const LiveSlice& slice,
-            const SettingFlags& flags);
+/// `slices` are the registry's, and `slice` is among them. Returns a notice, or nothing.
+std::optional<std::string> change(const Registry& registry, const std::vector<LiveSlice>& slices,
+                                  const LiveSlice& slice, const SettingFlags& flags);
 void set_suspended(const LiveSlice& slice, bool suspended);
 
 /// What Kubernetes has given a container. Its scheduler has already counted the memory.
@@ -51,11 +51,11 @@ struct PodRequest {
   bool swap = false;
 };
 
-/// Replaces any earlier slice with that ID. It needs the registry's lock.
+/// Replaces any earlier slice with that ID.
 void admit_pod(const Registry& registry, const PodRequest& request);
 /// Does nothing if the slice is gone.
 void rename(const SliceDir& dir, const std::string& name);
-/// Reserves memory that is offered to Kubernetes, while the returned file lasts. It needs the registry's lock.
+/// Reserves memory that is offered to Kubernetes, while the returned file lasts.
 [[nodiscard]] File advertise(const Registry& registry, const std::string& name, const Device& device, Bytes memory);
 
 }  // namespace gpuslice::admission

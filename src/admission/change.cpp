@@ -2,9 +2,10 @@
 #include <algorithm>
 
 #include "admission/admission.h"
+#include "admission/claim.h"
+#include "admission/queue.h"
 #include "admission/records.h"
-#include "admission/settings.h"
-#include "sched/masks.h"
+#include "devices/gauge.h"
 #include "state/ledger.h"
 
 namespace gpuslice::admission {
@@ -17,78 +18,168 @@ const LiveSlice* enclosing(const std::vector<LiveSlice>& slices, const LiveSlice
   return found != slices.end() ? &*found : nullptr;
 }
 
-/// The new limit on each of the slice's devices. Throws if one does not fit.
-std::vector<Bytes> new_limits(const std::vector<LiveSlice>& slices, const LiveSlice& slice, const Settings& settings) {
-  const LiveSlice* outer = enclosing(slices, slice);
-  std::vector<Bytes> limits;
-  Bytes growth;
-  for (const SliceDevice& entry : slice.record.devices()) {
-    Device device = entry.device;
-    if (outer != nullptr) device.total = outer->limit(device.uuid).value_or(device.total);
-    const Bytes limit = settings.limit_on(device, limits.size(), outer != nullptr);
-    const Bytes most = Reservations(slices, device.uuid, &slice).most(device.total, slice.swappable());
-    if (outer == nullptr && limit > std::max(most, entry.limit.get())) {
-      throw flag_error("--memory", *settings.flags.memory,
-                       fmt::format("the slice's {}, and the slice holds {}; ask for at most {}",
-                                   describe_room(device, limits.size(), Reservations(slices, device.uuid), false),
-                                   to_string(entry.limit.get()), to_string(std::max(most, entry.limit.get()))));
-    }
-    growth += limit - entry.limit.get();
-    limits.push_back(limit);
+/// The record as it would be. Throws if these settings could never be the slice's.
+Record changed(const LiveSlice& slice, const LiveSlice* outer, const Settings& settings) {
+  Record record = slice.record;
+  if (outer != nullptr) settings.require_within(*outer);
+  if (settings.lifts_limit() && (record.kind == SliceKind::kPod || record.swappable != 0)) {
+    throw flag_error("--memory", *settings.flags.memory,
+                     record.swappable != 0
+                         ? "a swappable slice needs a limit, which says how much host memory to reserve"
+                         : "Kubernetes counts a pod's limit, so it must have one");
   }
-  if (outer == nullptr && slice.swappable()) {
-    if (const auto shortage = host_shortage(slices, growth))
-      throw flag_error("--memory", *settings.flags.memory, *shortage + "; ask for less");
-  }
-  return limits;
-}
-
-/// Throws unless an outermost slice can have the minimum that it would have with these settings.
-void require_minimum(std::span<const Record> outermost, const Record& record, const Settings& settings) {
-  if (settings.minimum.value_or(Fraction{0}).millionths != 0 && record.extension_size == 0) {
+  if (outer == nullptr && settings.minimum.value_or(Fraction{0}).millionths != 0 && record.extension_size == 0) {
     throw flag_error("--min-compute", *settings.flags.min_compute,
                      "the gpuslice that started this slice has no minimums; restart the slice");
   }
   for (size_t i = 0; i < record.device_count; ++i) {
-    settings.require_minimum_within_cap(record.cap_on(i), record.minimum_on(i));
-    if (!settings.minimum) continue;
-    if (const auto shortage = minimum_shortage(outermost, record.devices()[i].device, *settings.minimum, record.id))
-      throw flag_error("--min-compute", *settings.flags.min_compute, *shortage + "; ask for less");
+    Device device = record.device_array[i].device;
+    if (const auto refusal = settings.refusal_by(device)) throw Error(*refusal);
+    if (outer == nullptr) settings.require_minimum_within_cap(record.cap_on(i), record.minimum_on(i));
+    if (outer != nullptr) device.total = outer->limit(device.uuid).value_or(device.total);
+    if (settings.memory) record.device_array[i].limit.set(settings.limit_on(device, i, outer != nullptr));
+  }
+  settings.apply_compute(record);
+  return record;
+}
+
+void require_paceable(const LiveSlice& slice, const Ledger& ledger, const Settings& settings) {
+  const bool paced = !settings.cap.value_or(Fraction{}).whole() ||
+                     settings.minimum.value_or(Fraction{0}).millionths != 0 ||
+                     settings.weight.value_or(kDefaultWeight) != kDefaultWeight ||
+                     settings.priority.value_or(Priority::kNormal) != Priority::kNormal;
+  if (!paced || !ledger.any_unpaced()) return;
+  throw Error(
+      "a program in slice {} has work that cannot be held back, such as Vulkan's or OpenGL's, so compute "
+      "settings could not be enforced; end it first",
+      slice.record.name());
+}
+
+/// Whether what an outermost slice gains fits beside the others.
+class Growth {
+ public:
+  Growth(const std::string& state_dir, const LiveSlice& slice, const Record& wanted, const Settings& settings)
+      : slice_(slice), settings_(settings), waiters_(read_waiters(state_dir)) {
+    const Record& old = slice.record;
+    request_ = {{.id = old.id, .arrived = old.arrival(), .takes_all = 1, .swappable = old.swappable}};
+    for (size_t i = 0; i < old.device_count; ++i) {
+      const SliceDevice& entry = wanted.devices()[i];
+      const bool grows = entry.limit.get() > old.devices()[i].limit.get();
+      request_.candidates.push_back({entry.device, grows ? entry.limit.get() : Bytes{}, i});
+      if (wanted.minimum_on(i) > old.minimum_on(i)) request_.minimum = wanted.minimum_on(i);
+    }
+  }
+
+  /// `others` do not have the slice.
+  bool fits(std::span<const LiveSlice> others) {
+    Room room = room_after(waiters_, request_, others, use_);
+    if (slice_.swappable()) room.credit_host_memory(on_host());
+    const Outcome outcome = room.place(request_);
+    shortage_.reset();
+    if (outcome.lack == Lack::kNothing) return true;
+    if (outcome.lack == Lack::kMinimum || !settings_.memory) {
+      shortage_ = flag_error("--min-compute", *settings_.flags.min_compute,
+                             room.describe(request_, outcome) + "; ask for less");
+    } else {
+      shortage_ = flag_error("--memory", *settings_.flags.memory, describe_memory(others, room, outcome));
+    }
+    return !outcome.chosen.empty();
+  }
+
+  [[nodiscard]] const std::optional<Error>& shortage() const { return shortage_; }
+
+ private:
+  std::string describe_memory(std::span<const LiveSlice> others, Room& room, Outcome outcome) {
+    if (outcome.lack == Lack::kMemoryInUse)
+      return fmt::format("without this slice, {}; it may run out", room.describe(request_, outcome));
+    const Bytes held = slice_.record.devices()[outcome.on->index].limit.get();
+    const Bytes most = std::max(room.most(request_, *outcome.on), held);
+    // The figures are those that `gpuslice devices` shows, which count the slice.
+    std::vector<LiveSlice> all(others.begin(), others.end());
+    all.push_back(slice_);
+    const Candidate more{outcome.on->device, outcome.on->limit - held, outcome.on->index};
+    outcome.on = &more;
+    const std::string figures = Room(all, 0, use_).describe(request_, outcome);
+    if (outcome.lack != Lack::kMemory) return figures + "; ask for less";
+    return fmt::format("the slice's {}, and the slice holds {}; ask for at most {}", figures, to_string(held),
+                       to_string(most));
+  }
+
+  [[nodiscard]] Bytes on_host() const {
+    Bytes total;
+    for (size_t i = 0; i < slice_.record.device_count; ++i) total += held_by(slice_, i).on_host;
+    return total;
+  }
+
+  const LiveSlice& slice_;
+  const Settings& settings_;
+  const std::vector<Waiter> waiters_;
+  Request request_;
+  devices::MemoryGauge gauge_;
+  UnreservedUse use_{[this](const Device& device) {
+    return gauge_.in_use(device) - held_by(slice_, slice_.record.find(device).value_or(0)).resident;
+  }};
+  std::optional<Error> shortage_;
+};
+
+/// What is claimed while the change is decided: only the gain, since others still count the slice itself.
+Record gain(const Record& old, const Record& wanted, uint64_t id) {
+  Record record = wanted;
+  record.id = id;
+  record.kind = SliceKind::kCommand;
+  record.swappable = 0;
+  record.extension_size = Record{}.extension_size;
+  set_name(record, fmt::format("change-{:016x}", id));
+  for (size_t i = 0; i < old.device_count; ++i) {
+    record.device_array[i].limit.set(wanted.devices()[i].limit.get() - old.devices()[i].limit.get());
+    record.minimums[i].set(std::max(wanted.minimum_on(i), old.minimum_on(i)).millionths - old.minimum_on(i).millionths);
+  }
+  return record;
+}
+
+/// Only what was given, so that two commands can change different settings at once.
+void store(Record& record, const Record& from, const Settings& settings) {
+  for (size_t i = 0; i < from.device_count; ++i) {
+    if (settings.memory) record.device_array[i].limit.set(from.devices()[i].limit.get());
+    if (settings.minimum) record.minimums[i].set(from.minimums[i].get());
   }
 }
 
 }  // namespace
 
-void change(const Registry& registry, const std::vector<LiveSlice>& slices, const LiveSlice& slice,
-            const SettingFlags& flags) {
+std::optional<std::string> change(const Registry& registry, const std::vector<LiveSlice>& slices,
+                                  const LiveSlice& slice, const SettingFlags& flags) {
   const Settings settings(flags);
-  if (const LiveSlice* outer = enclosing(slices, slice)) settings.require_within(*outer);
-  for (const SliceDevice& entry : slice.record.devices()) {
-    if (const auto refusal = settings.refusal_by(entry.device)) throw Error(*refusal);
-  }
-  const std::vector<Record> outermost = registry.outermost_records(slices);
-  if (slice.enclosing.empty()) require_minimum(outermost, slice.record, settings);
-  const std::vector<Bytes> limits = settings.memory ? new_limits(slices, slice, settings) : std::vector<Bytes>{};
-
+  const LiveSlice* outer = enclosing(slices, slice);
+  const Record wanted = changed(slice, outer, settings);
   const Ledger ledger = Ledger::open(slice.dir.ledger());
-  const bool paced = !settings.cap.value_or(Fraction{}).whole() ||
-                     settings.minimum.value_or(Fraction{0}).millionths != 0 ||
-                     settings.weight.value_or(kDefaultWeight) != kDefaultWeight ||
-                     settings.priority.value_or(Priority::kNormal) != Priority::kNormal;
-  if (paced && ledger.any_unpaced()) {
-    throw Error(
-        "a program in slice {} has work that cannot be held back, such as Vulkan's or OpenGL's, so compute "
-        "settings could not be enforced; end it first",
-        slice.record.name());
-  }
+  require_paceable(slice, ledger, settings);
   const Mapping mapping = edit_record(slice.dir);
   Record& record = *mapping.as<Record>();
-  for (size_t i = 0; i < limits.size(); ++i) record.device_array[i].limit.set(limits[i]);
+
+  std::optional<std::string> notice;
+  if (outer == nullptr && (settings.memory || settings.minimum)) {
+    Growth growth(registry.path(), slice, wanted, settings);
+    const Record claim = gain(slice.record, wanted, random_id());
+    const bool granted =
+        settle(registry.path(),
+               {.decide = [&](auto others,
+                              const Record*) { return growth.fits(others) ? std::optional(claim) : std::nullopt; },
+                .commit = [&](const Record&) { store(record, wanted, settings); },
+                .undo = [&] { store(record, slice.record, settings); },
+                .slice = slice.record.id});
+    if (!granted) throw Error(*growth.shortage());
+    if (growth.shortage()) notice = growth.shortage()->what();
+  } else {
+    store(record, wanted, settings);
+  }
+
   settings.apply_compute(record);
   if (settings.cap && *settings.cap != slice.cap()) {
-    place_masks(record, outermost);
+    place_masks(record, Survey(registry.path()).with_claims());
     for (size_t i = 0; i < slice.record.device_count; ++i) ledger.meter(i).forgive();
   }
+  return notice;
 }
 
 void set_suspended(const LiveSlice& slice, bool suspended) {

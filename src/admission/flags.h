@@ -27,6 +27,8 @@ struct SliceFlags {
   SettingFlags settings;
   Flag name;
   bool wait = false;
+  /// It implies `wait`.
+  Flag wait_timeout;
   bool swap = false;
 };
 

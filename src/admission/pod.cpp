@@ -2,22 +2,27 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
 
 #include "admission/admission.h"
+#include "admission/claim.h"
 #include "admission/records.h"
-#include "admission/reservations.h"
-#include "sched/masks.h"
+#include "admission/room.h"
 
 namespace gpuslice::admission {
 namespace {
 
 /// Kubernetes counts the pods' minimums, but not those of the host's own slices.
-void require_minimum(std::span<const Record> others, const PodRequest::Part& part) {
-  const std::string asked = to_string(part.minimum);
-  if (part.minimum > part.cap) throw Error("a minimum of {} is above the cap of {}", asked, to_string(part.cap));
-  if (const auto shortage = minimum_shortage(others, part.device, part.minimum))
-    throw Error("a minimum of {} does not fit: {}", asked, *shortage);
+std::optional<Error> minimum_shortage(std::span<const LiveSlice> slices, const PodRequest& pod) {
+  UnreservedUse use({});
+  Room room(slices, 0, use);
+  for (const PodRequest::Part& part : pod.parts) {
+    const std::string asked = to_string(part.minimum);
+    if (part.minimum > part.cap) return Error("a minimum of {} is above the cap of {}", asked, to_string(part.cap));
+    const Request request{{.minimum = part.minimum, .takes_all = 1}, {{part.device}}};
+    if (const Outcome outcome = room.place(request); outcome.chosen.empty())
+      return Error("a minimum of {} does not fit: {}", asked, room.describe(request, outcome));
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -34,17 +39,22 @@ void admit_pod(const Registry& registry, const PodRequest& request) {
     record.device_array[record.device_count++] = {part.device, Setting(part.limit)};
   }
   const SliceDir dir(registry.path(), record.id);
-  std::filesystem::remove_all(dir.path());
+  remove_slice(dir);
   // Listing a node's slices takes longer than all the rest.
   const auto depends_on_others = [](const PodRequest::Part& part) {
     return is_masked(part.device) || part.minimum.millionths != 0;
   };
-  if (std::ranges::any_of(request.parts, depends_on_others)) {
-    const std::vector<Record> others = registry.outermost_records(registry.list());
-    for (const PodRequest::Part& part : request.parts) require_minimum(others, part);
-    place_masks(record, others);
-  }
-  (void)create_slice(dir, record);
+  if (std::ranges::none_of(request.parts, depends_on_others)) return (void)create_slice(dir, record);
+
+  std::optional<Error> refusal;
+  const auto decide = [&](std::span<const LiveSlice> slices, const Record*) -> std::optional<Record> {
+    if ((refusal = minimum_shortage(slices, request))) return std::nullopt;
+    place_masks(record, slices);
+    return record;
+  };
+  if (!settle(registry.path(),
+              {decide, [&](const Record& claimed) { (void)create_slice(dir, claimed); }, [&] { remove_slice(dir); }}))
+    throw Error(*refusal);
 }
 
 void rename(const SliceDir& dir, const std::string& name) {
@@ -52,6 +62,7 @@ void rename(const SliceDir& dir, const std::string& name) {
 }
 
 File advertise(const Registry& registry, const std::string& name, const Device& device, Bytes memory) {
+  Survey(registry.path()).sweep();
   Record record = new_record(name, SliceKind::kAdvert);
   record.device_array[record.device_count++] = {device, Setting(std::min(memory, device.total))};
   return create_slice(SliceDir(registry.path(), record.id), record);

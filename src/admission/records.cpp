@@ -1,16 +1,19 @@
 #include "admission/records.h"
 
 #include <sys/mman.h>
-#include <sys/random.h>
 
+#include <algorithm>
+#include <filesystem>
+
+#include "admission/posting.h"
 #include "base/error.h"
+#include "sched/masks.h"
 #include "state/ledger.h"
 
 namespace gpuslice::admission {
 
 Record new_record(const std::string& name, SliceKind kind) {
-  Record record{.started = Clock::now(), .kind = kind};
-  if (getentropy(&record.id, sizeof record.id) != 0) throw system_error("choose", "an ID for the slice");
+  Record record{.id = random_id(), .started = Clock::now(), .kind = kind};
   set_name(record, name);
   return record;
 }
@@ -21,14 +24,33 @@ void set_name(Record& record, const std::string& name) {
   record.name_bytes = bytes;
 }
 
-File create_slice(const SliceDir& dir, const Record& record) {
+void place_masks(Record& record, std::span<const LiveSlice> slices) {
+  if (std::ranges::none_of(record.devices(), [](const SliceDevice& entry) { return is_masked(entry.device); })) return;
+  std::vector<Record> outermost;
+  for (const LiveSlice& slice : slices) {
+    if (slice.enclosing.empty()) outermost.push_back(slice.record);
+  }
+  gpuslice::place_masks(record, outermost);
+}
+
+File create_slice(const SliceDir& dir, const Record& record, std::span<const Bytes> reserved) {
   make_directory(dir.path(), 0755);
-  make_directory(dir.lib(), 0755);
-  Ledger::create(dir.ledger());
-  File::create(dir.record(), bytes_of(record), sizeof record);
+  // Locked before it is written, so that nobody takes it for a slice that has ended.
+  const File file = File::try_create(dir.record(), 0644);
+  if (!file) throw system_error("create", dir.record());
   File hold = dir.join(File::open(dir.membership_file(), O_RDONLY));
   if (!hold) throw system_error("lock", dir.membership_file());
+  make_directory(dir.lib(), 0755);
+  Ledger::create(dir.ledger());
+  const Ledger ledger = Ledger::open(dir.ledger());
+  for (size_t i = 0; i < reserved.size(); ++i) ledger.reserved_by_others(i) = reserved[i].count;
+  if (!file.write(bytes_of(record))) throw system_error("create", dir.record());
   return hold;
+}
+
+void remove_slice(const SliceDir& dir) {
+  std::error_code raced;
+  std::filesystem::remove_all(dir.path(), raced);
 }
 
 Mapping edit_record(const SliceDir& dir) {

@@ -71,24 +71,4 @@ void Settings::apply_compute(Record& record) const {
   if (priority) record.priority.set(*priority);
 }
 
-std::string describe_room(const Device& device, size_t index, const Reservations& reservations, bool for_swap) {
-  std::string text = fmt::format("device {} ({}) has {}, {} unreserved", index, printable(device.name()),
-                                 to_string(device.total), to_string(device.total - reservations.total()));
-  if (const Bytes kept = reservations.total() - reservations.fixed(); kept.count != 0) {
-    text += fmt::format(" ({} is kept for swappable slices)", to_string(kept));
-  }
-  if (reservations.advertised().count != 0)
-    text += fmt::format(" ({} is advertised to Kubernetes)", to_string(reservations.advertised()));
-  if (for_swap)
-    text += fmt::format(", and room for a swappable slice of {}", to_string(reservations.most(device.total, true)));
-  return text;
-}
-
-std::optional<std::string> host_shortage(const std::vector<LiveSlice>& slices, Bytes more) {
-  const Bytes room = unreserved_host_memory(slices);
-  if (more <= room) return std::nullopt;
-  return fmt::format("swapping needs {} of host memory, and the host has {} that is available and unreserved",
-                     to_string(more), to_string(room));
-}
-
 }  // namespace gpuslice::admission

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "admission/flags.h"
-#include "admission/reservations.h"
+#include "state/registry.h"
 
 namespace gpuslice::admission {
 
@@ -19,6 +19,8 @@ struct Settings {
   [[nodiscard]] std::optional<Error> refusal_by(const Device& device) const;
   /// The limit on a device; zero for none. Throws if the device could never give it.
   [[nodiscard]] Bytes limit_on(const Device& device, size_t index, bool inside_slice) const;
+  /// `--memory none`
+  [[nodiscard]] bool lifts_limit() const { return memory == MemoryRequest(Bytes{}); }
   /// Stores the cap, the minimum, the weight and the priority, where they were given.
   void apply_compute(Record& record) const;
 
@@ -29,11 +31,5 @@ struct Settings {
   std::optional<uint32_t> weight;
   std::optional<Priority> priority;
 };
-
-/// "device 0 (H100) has 79.2 GiB, 31.2 GiB unreserved"
-std::string describe_room(const Device& device, size_t index, const Reservations& reservations, bool for_swap);
-
-/// The figures, if the host cannot back `more` swappable memory.
-std::optional<std::string> host_shortage(const std::vector<LiveSlice>& slices, Bytes more);
 
 }  // namespace gpuslice::admission

@@ -29,6 +29,17 @@ std::optional<size_t> leading_index(std::string_view text) {
   return end != whole.c_str() ? std::optional(index) : std::nullopt;
 }
 
+/// An AMD GPU's UUID holds the 16 digits of its serial number. rocminfo prints them after "GPU-", rocm-smi after "0x"
+/// and without leading zeros, and amd-smi spreads them over a UUID of its own.
+bool has_serial(const Device& device, std::string wanted) {
+  if (wanted.starts_with("gpu-")) wanted.erase(0, 4);
+  if (wanted.starts_with("0x")) wanted = fmt::format("{:0>16}", wanted.substr(2));
+  if (wanted.size() == 36 && wanted.substr(8, 13) == "-0000-1000-80")
+    wanted = wanted.substr(0, 2) + wanted.substr(21, 2) + wanted.substr(24);
+  const std::string serial(device.uuid.bytes.begin(), device.uuid.bytes.end());
+  return is_masked(device) && !wanted.empty() && lower(serial).starts_with(wanted);
+}
+
 std::vector<size_t> matches(std::span<const Device> devices, std::string_view selector) {
   const std::string wanted = lower(trim(selector));
   std::vector<size_t> found;
@@ -40,6 +51,10 @@ std::vector<size_t> matches(std::span<const Device> devices, std::string_view se
     if (lower(devices[i].id()).starts_with(wanted) || to_string(devices[i].uuid).starts_with(wanted)) {
       found.push_back(i);
     }
+  }
+  if (!found.empty()) return found;
+  for (size_t i = 0; i < devices.size(); ++i) {
+    if (has_serial(devices[i], wanted)) found.push_back(i);
   }
   return found;
 }
@@ -75,6 +90,8 @@ void Device::set_name(std::string_view name) {
 
 std::string Device::id() const { return (cpu != 0 ? "CPU-" : "GPU-") + to_string(uuid); }
 
+Uuid Device::hardware() const { return cpu == kHostCpu ? Uuid::from_description("the host's CPU") : uuid; }
+
 std::string_view to_string(Api api) { return api == kCuda ? "cuda" : api == kHsa ? "hsa" : "opencl"; }
 
 Api parse_api(std::string_view text) {
@@ -99,13 +116,13 @@ size_t select_device(std::span<const Device> devices, std::string_view selector)
   return found.front();
 }
 
-std::vector<size_t> cuda_visible(std::span<const Device> devices, const char* value) {
+std::vector<size_t> visible_to(Api api, std::span<const Device> devices, const char* value) {
   std::vector<size_t> indices;
-  std::vector<Device> cuda;
+  std::vector<Device> counted;
   for (size_t i = 0; i < devices.size(); ++i) {
-    if ((devices[i].apis & kCuda) == 0) continue;
+    if ((devices[i].apis & api) == 0) continue;
     indices.push_back(i);
-    cuda.push_back(devices[i]);
+    counted.push_back(devices[i]);
   }
   if (value == nullptr) return indices;
 
@@ -114,8 +131,8 @@ std::vector<size_t> cuda_visible(std::span<const Device> devices, const char* va
   for (std::string_view list = value; !list.empty();) {
     const std::string_view item = take_item(list, ",");
     const std::optional<size_t> index = leading_index(item);
-    const std::vector<size_t> found = matches(cuda, index ? std::to_string(*index) : item);
-    if (found.size() != 1 || index.has_value() != by_index || index >= cuda.size()) break;
+    const std::vector<size_t> found = matches(counted, index ? std::to_string(*index) : item);
+    if (found.size() != 1 || index.has_value() != by_index || index >= counted.size()) break;
     if (std::count(visible.begin(), visible.end(), indices[found.front()]) != 0) return {};
     visible.push_back(indices[found.front()]);
   }

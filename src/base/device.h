@@ -28,11 +28,15 @@ std::string to_string(const Uuid& uuid);
 /// Bits of Device::apis.
 enum Api : uint32_t { kCuda = 1, kOpenCl = 2, kHsa = 4 };
 
+/// Device::cpu for the first CPU device of an OpenCL platform. Each driver has its own name and UUID for it.
+constexpr uint16_t kHostCpu = 2;
+
 /// Plain data, because state files hold it.
 struct Device {
   Uuid uuid;
   Bytes total;
   uint32_t apis = 0;
+  /// Zero for a GPU. See kHostCpu.
   uint16_t cpu = 0;
   /// Compute units; known only for HSA.
   uint16_t units = 0;
@@ -45,6 +49,8 @@ struct Device {
   void set_name(std::string_view name);
   /// The UUID as people see it: "GPU-..." as in nvidia-smi, or "CPU-...".
   [[nodiscard]] std::string id() const;
+  /// Devices for which this is equal share their memory and their time.
+  [[nodiscard]] Uuid hardware() const;
 };
 
 inline bool can_swap(const Device& device) { return (device.apis & kCuda) != 0; }
@@ -62,9 +68,9 @@ std::vector<std::string_view> api_names(uint32_t apis);
 /// The index of the device that an index, a UUID or a unique prefix of one names.
 size_t select_device(std::span<const Device> devices, std::string_view selector);
 
-/// Which of `devices` a value of CUDA_VISIBLE_DEVICES shows, in its order. As in CUDA, indices count
-/// CUDA devices only, the list ends at its first bad item or at a change between indices and UUIDs, and a repeated
-/// device empties it.
-std::vector<size_t> cuda_visible(std::span<const Device> devices, const char* value);
+/// Which of `devices` a list such as CUDA_VISIBLE_DEVICES shows, in its order; with no list, all that have the API. As
+/// in CUDA, indices count that API's devices only, the list ends at its first bad item or at a change between indices
+/// and UUIDs, and a repeated device empties it.
+std::vector<size_t> visible_to(Api api, std::span<const Device> devices, const char* value);
 
 }  // namespace gpuslice

@@ -1,6 +1,8 @@
 #include "base/posix.h"
 
+#include <dirent.h>
 #include <linux/futex.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -10,6 +12,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <memory>
 #include <optional>
 
 #include "base/error.h"
@@ -60,13 +63,17 @@ File File::try_create(const std::string& path, mode_t mode) noexcept {
   return file;
 }
 
-void File::create(const std::string& path, std::span<const std::byte> contents, size_t size) {
-  const File file = try_create(path, 0644);
-  if (!file || !file.write(contents)) throw system_error("create", path);
-  // Allocated now: touching a hole in a mapping on a full file system raises SIGBUS.
-  errno = posix_fallocate(file.fd_, 0, static_cast<off_t>(size));
-  if (errno != 0) throw system_error("create", path);
+File File::create(const std::string& path, std::span<const std::byte> contents, size_t size) {
+  File file = try_create(path, 0644);
+  if (!file || !file.write(contents) || !file.allocate(0, size)) throw system_error("create", path);
+  return file;
 }
+
+bool File::allocate(size_t offset, size_t size) const noexcept {
+  return (errno = posix_fallocate(fd_, static_cast<off_t>(offset), static_cast<off_t>(size))) == 0;
+}
+
+void File::sign() const noexcept { flock(fd_, LOCK_SH | LOCK_NB); }
 
 File File::out_of_the_way(bool inherited) const noexcept {
   constexpr rlim_t kFloor = 300;
@@ -132,14 +139,25 @@ void make_directory(const std::string& path, mode_t mode) {
   }
 }
 
-void futex_wait(const void* word, uint32_t expected, Duration timeout) noexcept {
+std::vector<std::string> names_in(const std::string& directory, std::string_view prefix) {
+  std::vector<std::string> names;
+  const std::unique_ptr<DIR, int (*)(DIR*)> open(opendir(directory.c_str()), closedir);
+  for (const dirent* entry = nullptr; open && (entry = readdir(open.get())) != nullptr;) {
+    if (std::string_view(entry->d_name).starts_with(prefix) && entry->d_type != DT_LNK)
+      names.emplace_back(entry->d_name);
+  }
+  return names;
+}
+
+bool futex_wait(const void* word, uint32_t expected, Duration timeout) noexcept {
   // The default slack of 50 us is as long as the shortest waits. The thread may be the program's.
   const int slack = prctl(PR_GET_TIMERSLACK);
   prctl(PR_SET_TIMERSLACK, 1UL);
   const timespec span{.tv_sec = timeout / 1s, .tv_nsec = (timeout % 1s).count()};
-  const bool gone = syscall(SYS_futex, word, FUTEX_WAIT, expected, &span, nullptr, 0) != 0 && errno == EFAULT;
-  if (gone) nanosleep(&span, nullptr);  // the word's file was truncated
+  const bool woken = syscall(SYS_futex, word, FUTEX_WAIT, expected, &span, nullptr, 0) == 0;
+  if (!woken && errno == EFAULT) nanosleep(&span, nullptr);  // the word's file was truncated
   prctl(PR_SET_TIMERSLACK, static_cast<unsigned long>(slack));
+  return woken;
 }
 
 void futex_wake(const void* word) noexcept { syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0); }

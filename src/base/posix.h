@@ -34,7 +34,7 @@ class File {
   /// A new file with exactly this mode, whatever the umask. Empty on failure.
   static File try_create(const std::string& path, mode_t mode) noexcept;
   /// A new file that everyone can read, with `contents` and then zeros up to `size`.
-  static void create(const std::string& path, std::span<const std::byte> contents, size_t size);
+  static File create(const std::string& path, std::span<const std::byte> contents, size_t size);
 
   explicit operator bool() const { return fd_ >= 0; }
   [[nodiscard]] int fd() const { return fd_; }
@@ -47,11 +47,16 @@ class File {
   [[nodiscard]] size_t read(std::span<std::byte> into, off_t offset = 0) const noexcept;
   [[nodiscard]] bool write(std::span<const std::byte> bytes, off_t offset = 0) const noexcept;
 
+  /// Touching a hole in a mapping on a full file system raises SIGBUS. On failure, errno says why.
+  [[nodiscard]] bool allocate(size_t offset, size_t size) const noexcept;
+
   // Locks belong to the open file. They end with its last descriptor or mapping, SIGKILL included.
   [[nodiscard]] bool lock_byte(off_t offset, short type) const noexcept;
   /// The bytes in [first, end) that others have locked, in order.
   [[nodiscard]] std::vector<off_t> locked_bytes(off_t first, off_t end) const;
   [[nodiscard]] bool any_locked(off_t first, off_t end) const noexcept;
+  /// Has /proc/locks name this process for the file, by the PID that its reader knows. Byte locks have no PID there.
+  void sign() const noexcept;
 
  private:
   int fd_ = -1;
@@ -97,8 +102,12 @@ std::span<std::byte> writable_bytes_of(T& value) {
 /// Makes a directory with exactly this mode, unless it exists.
 void make_directory(const std::string& path, mode_t mode);
 
+/// The names in a directory that start with `prefix`, less symbolic links. None if it cannot be read.
+std::vector<std::string> names_in(const std::string& directory, std::string_view prefix);
+
 /// Sleeps, to within microseconds, until `timeout` or a wake, unless the word differs from `expected`.
-void futex_wait(const void* word, uint32_t expected, Duration timeout) noexcept;
+/// Returns whether it was woken.
+bool futex_wait(const void* word, uint32_t expected, Duration timeout) noexcept;
 void futex_wake(const void* word) noexcept;
 
 }  // namespace gpuslice

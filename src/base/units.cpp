@@ -13,6 +13,12 @@ constexpr std::array<std::string_view, 6> kUnits{"B", "KiB", "MiB", "GiB", "TiB"
 constexpr std::array<std::string_view, 3> kPriorities{"low", "normal", "high"};
 constexpr size_t kMaxDigits = 20;
 
+struct TimeUnit {
+  std::string_view plural;
+  Duration length;
+};
+constexpr std::array<TimeUnit, 4> kTimeUnits{{{"days", 24h}, {"hours", 1h}, {"minutes", 1min}, {"seconds", 1s}}};
+
 /// A positive decimal number, kept exact, and the lower-cased text after it.
 struct Quantity {
   __uint128_t digits = 0;
@@ -105,7 +111,40 @@ Fraction parse_scaling(std::string_view text) {
   return {static_cast<uint32_t>(millionths)};
 }
 
+Duration parse_duration(std::string_view text) {
+  constexpr Duration kLongest = 3650 * 24h;
+  __uint128_t sum = 0;
+  text = trim(text);
+  do {
+    const size_t length = text.find_first_of("0123456789.", text.find_first_not_of("0123456789."));
+    const std::string_view part = text.substr(0, length);
+    text.remove_prefix(part.size());
+    if (part.size() > 1 && part.find_first_not_of('0') == part.size() - 1 && (sum != 0 || !text.empty())) continue;
+    const Quantity quantity = parse_quantity(part, "90s, 10m or 1h30m");
+    const auto* unit = std::ranges::find_if(kTimeUnits, [&](const TimeUnit& each) {
+      return !quantity.unit.empty() && each.plural.starts_with(quantity.unit);
+    });
+    if (unit == kTimeUnits.end()) throw Error("needs a unit of s, m, h or d, as in 90s, 10m or 1h30m");
+    sum += quantity.times(unit->length.count());
+    if (sum > static_cast<uint64_t>(kLongest.count())) throw Error("is more than ten years");
+  } while (!text.empty());
+  return Duration(static_cast<Duration::rep>(sum));
+}
+
+std::string to_string(Duration duration) {
+  for (size_t i = 0; i + 1 < kTimeUnits.size(); ++i) {
+    const TimeUnit& large = kTimeUnits.at(i);
+    const TimeUnit& small = kTimeUnits.at(i + 1);
+    if (duration < large.length) continue;
+    const std::string whole = fmt::format("{}{}", duration / large.length, large.plural.front());
+    const int64_t rest = duration % large.length / small.length;
+    return rest != 0 ? fmt::format("{}{}{}", whole, rest, small.plural.front()) : whole;
+  }
+  return fmt::format("{:g}s", static_cast<double>(duration / 100ms) / 10);
+}
+
 MemoryRequest parse_memory(std::string_view text) {
+  if (lower(trim(text)) == "none") return Bytes{};
   if (trim(text).ends_with('%')) return parse_percent(text);
   return parse_size(text);
 }

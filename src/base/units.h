@@ -8,6 +8,8 @@
 #include <string_view>
 #include <variant>
 
+#include "base/clock.h"
+
 namespace gpuslice {
 
 struct Bytes {
@@ -61,6 +63,9 @@ Fraction parse_percent(std::string_view text);
 /// A percentage that may be zero.
 Fraction parse_minimum(std::string_view text);
 Fraction parse_scaling(std::string_view text);
+/// As in 90s, 10m, 1.5h, 2d or 1h30m.
+Duration parse_duration(std::string_view text);
+/// "none" is zero bytes.
 MemoryRequest parse_memory(std::string_view text);
 uint32_t parse_count(std::string_view text, uint32_t most);
 Priority parse_priority(std::string_view text);
@@ -70,6 +75,8 @@ bool is_name_character(char c);
 
 std::string to_string(Bytes bytes);
 std::string to_string(Fraction fraction);
+/// In its two largest units, as in 1h30m.
+std::string to_string(Duration duration);
 std::string_view to_string(Priority priority);
 
 }  // namespace gpuslice

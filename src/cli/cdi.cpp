@@ -16,12 +16,11 @@ constexpr std::string_view kKind = "gpuslice.local/slice";
 std::string spec_link(const SliceDir& dir) { return dir.path() + "/spec"; }
 
 void remove_slice(const CommandContext& context, const std::string& name) {
-  const File lock = context.registry().lock();
   const std::vector<LiveSlice> slices = context.registry().list();
   const LiveSlice& slice = own_slice(slices, name);
   if (slice.record.kind != SliceKind::kStanding)
     throw flag_error("--remove", name, "that slice was not made by `gpuslice cdi`");
-  if (!slice.processes.empty()) throw flag_error("--remove", name, "a container is still in that slice; stop it first");
+  if (slice.running) throw flag_error("--remove", name, "a container is still in that slice; stop it first");
   // Root may be removing another user's, who could have made the link lead anywhere.
   std::error_code none;
   const fs::path spec = fs::read_symlink(spec_link(slice.dir), none);
@@ -46,10 +45,12 @@ void cdi(const CdiOptions& options) {
   try {
     const container::Libraries libraries(fs::absolute(options.data_dir), inventory);
     libraries.link(slice.dir);
-    std::vector<Uuid> devices;
-    for (const SliceDevice& entry : slice.record.devices()) devices.push_back(entry.device.uuid);
+    std::vector<Device> devices;
+    for (const SliceDevice& entry : slice.record.devices()) devices.push_back(entry.device);
     container::Edits edits;
     edits.add_slice(slice.dir, devices);
+    // With no limit, now or after `set`, it must see what others have reserved.
+    edits.mounts.push_back({std::string(kContainerNeighbours), context.registry().path(), true});
     const fs::path spec = fs::absolute(options.spec_dir) / fmt::format("gpuslice-slice-{}.json", slice.record.name());
     fs::create_directories(spec.parent_path());
     fs::create_symlink(spec, spec_link(slice.dir));

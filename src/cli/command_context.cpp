@@ -29,7 +29,8 @@ std::string configured_state_dir() {
 
 CommandContext::CommandContext() : dir_(enclosing_dir()), registry_(dir_ ? dir_->state_dir() : configured_state_dir()) {
   if (!dir_) return;
-  for (LiveSlice& slice : registry_.list()) {
+  Listing listing = list_slices(registry_.path());
+  for (LiveSlice& slice : listing.slices) {
     if (slice.dir.path() == dir_->path()) slice_ = std::move(slice);
   }
   if (!slice_) throw Error("this command runs in a slice whose files at {} cannot be read", dir_->path());

@@ -42,6 +42,7 @@ struct DevicesOptions {
 };
 
 struct PsOptions {
+  Flag name;
   bool json = false;
 };
 

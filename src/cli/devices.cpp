@@ -1,10 +1,10 @@
 // gpuslice devices
 #include <nlohmann/json.hpp>
 
-#include "admission/reservations.h"
 #include "cli/command_context.h"
 #include "cli/commands.h"
 #include "cli/report.h"
+#include "state/reservations.h"
 
 namespace gpuslice::cli {
 namespace {
@@ -19,7 +19,7 @@ void list_physical(const CommandContext& context, const devices::Inventory& inve
     if (!context.slice() && !slice.enclosing.empty()) continue;
     const std::vector<DeviceUse> uses = read_use(slice);
     for (size_t i = 0; i < by_slices.size(); ++i) {
-      if (const auto index = slice.record.find(inventory.devices[i].uuid)) by_slices[i] += uses[*index].resident();
+      if (const auto index = slice.record.find(inventory.devices[i])) by_slices[i] += uses[*index].resident();
     }
   }
 
@@ -27,7 +27,7 @@ void list_physical(const CommandContext& context, const devices::Inventory& inve
   std::vector<Row> rows{{"INDEX", "UUID", "NAME", "APIS", "TOTAL", "RESERVED", "USED"}};
   for (size_t i = 0; i < inventory.devices.size(); ++i) {
     const Device& device = inventory.devices[i];
-    const Bytes taken = context.slice() ? Bytes{} : Reservations(slices, device.uuid).total();
+    const Bytes taken = context.slice() ? Bytes{} : Reservations(slices, device).total();
     const Bytes used = std::max(by_slices[i], inventory.in_use[i]);
     rows.push_back({std::to_string(i), device.id(), device.name(), apis_of(device), to_string(device.total),
                     to_string(taken), to_string(used)});

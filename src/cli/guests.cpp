@@ -11,9 +11,9 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/installation.h"
 #include "base/text.h"
 #include "devices/opencl/layer_support.h"
-#include "state/registry.h"
 
 namespace gpuslice::cli {
 

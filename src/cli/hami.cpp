@@ -31,8 +31,8 @@ uint32_t parse_share(const std::string& text) {
 
 int adopt(const std::string& program, const std::vector<std::string>& words) {
   const std::vector<Device> devices = CommandContext().inventory(false).devices;
-  std::vector<size_t> indices = cuda_visible(devices, getenv("CUDA_VISIBLE_DEVICES"));
-  if (cuda_visible(devices, nullptr).empty()) {
+  std::vector<size_t> indices = visible_to(kCuda, devices, getenv("CUDA_VISIBLE_DEVICES"));
+  if (visible_to(kCuda, devices, nullptr).empty()) {
     indices.resize(devices.size());
     std::iota(indices.begin(), indices.end(), 0);
   }

@@ -66,6 +66,7 @@ int become(const std::string& program, const std::vector<std::string>& command, 
            const std::string& guests, const File& hold) {
   // Inside the slice they select among the slice's devices, so the outer values no longer apply.
   devices::unset_device_choices();
+  unsetenv("ROCR_VISIBLE_DEVICES");
   const File inherited = hold.out_of_the_way(true);
   if (!inherited) throw system_error("keep open", dir.membership_file());
   const Confinement confinement{dir.path(), guests, "", inherited.fd()};

@@ -22,7 +22,7 @@ CLI::Option* add_flag_with_value(CLI::App& command, const std::string& name, Fla
 
 void add_settings(CLI::App& command, admission::SettingFlags& flags) {
   add_flag_with_value(command, "--memory", flags.memory, "SIZE|N%",
-                      "Limit and reservation on each device, as in 8G or 25%");
+                      "Limit and reservation on each device, as in 8G or 25%; or none");
   add_flag_with_value(command, "--compute", flags.compute, "N%",
                       "Cap on the share of device time, even on an idle device");
   add_flag_with_value(command, "--min-compute", flags.min_compute, "N%",
@@ -39,6 +39,8 @@ void add_slice_flags(CLI::App& command, admission::SliceFlags& options) {
   add_settings(command, options.settings);
   add_flag_with_value(command, "--name", options.name, "NAME", "Letters, digits, '.', '_' and '-'");
   command.add_flag("--wait", options.wait, "Queue until the memory and the minimum can be reserved");
+  add_flag_with_value(command, "--wait-timeout", options.wait_timeout, "TIME",
+                      "The same, but give up after this, as in 10m");
   command.add_flag("--swap", options.swap, "Let its memory move to the host while others need the room");
 }
 
@@ -167,7 +169,8 @@ int dispatch(std::span<char*> words) {
   add_name(*app.add_subcommand("resume", "Let a suspended slice go on"), name).callback([&] { resume(name); });
 
   PsOptions ps_options;
-  CLI::App& ps_command = *app.add_subcommand("ps", "List slices and what they use");
+  CLI::App& ps_command = *app.add_subcommand("ps", "List slices and what they use, and the commands that wait");
+  add_flag_with_value(ps_command, "NAME", ps_options.name, "", "Show only this slice, with its processes");
   ps_command.add_flag("--json", ps_options.json, "Print JSON");
   ps_command.callback([&] { ps(ps_options); });
 

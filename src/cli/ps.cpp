@@ -6,6 +6,8 @@
 #include "cli/command_context.h"
 #include "cli/commands.h"
 #include "cli/report.h"
+#include "cli/waiters.h"
+#include "state/members.h"
 
 namespace gpuslice::cli {
 namespace {
@@ -15,18 +17,37 @@ struct Entry {
   std::vector<DeviceUse> uses;
   /// For each device, the slice's part of the time that all slices recently used on it.
   std::vector<double> shares;
+  std::vector<Member> members;
+
+  /// On all of the slice's devices.
+  [[nodiscard]] Bytes memory_of(const Member& member) const {
+    Bytes total;
+    for (const DeviceUse& use : uses) {
+      for (const ProcessUse& process : use.processes) total += process.pid == member.own_pid ? process.used : Bytes{};
+    }
+    return total;
+  }
+
+  [[nodiscard]] std::vector<pid_t> pids() const {
+    std::vector<pid_t> all(members.size());
+    std::ranges::transform(members, all.begin(), &Member::pid);
+    return all;
+  }
 };
 
 std::vector<Entry> gather(const CommandContext& context) {
   std::vector<Entry> entries;
-  for (const LiveSlice& slice : context.registry().list()) {
-    if (slice.record.kind != SliceKind::kAdvert) entries.push_back({slice, read_use(slice), {}});
+  const std::vector<LiveSlice> slices = context.registry().list();
+  const MemberFinder finder;
+  for (const LiveSlice& slice : slices) {
+    if (slice.record.kind != SliceKind::kAdvert)
+      entries.push_back({slice, read_use(slice), {}, finder.members(slice.dir)});
   }
   for (Entry& entry : entries) {
     for (size_t i = 0; i < entry.uses.size(); ++i) {
       double total = 0;
       for (const Entry& other : entries) {
-        const auto index = other.slice.record.find(entry.slice.record.devices()[i].device.uuid);
+        const auto index = other.slice.record.find(entry.slice.record.devices()[i].device);
         if (index && other.slice.enclosing.empty()) total += other.uses[*index].compute;
       }
       entry.shares.push_back(total > 0 ? std::min(1.0, entry.uses[i].compute / total) : 0);
@@ -65,6 +86,12 @@ Json to_json(const Entry& entry) {
                        {"device_seconds", measured(seconds(use.device_time))},
                        {"held_seconds", seconds(use.held)}});
   }
+  Json details = Json::array();
+  for (const Member& member : entry.members) {
+    details.push_back({{"pid", member.pid},
+                       {"command", command_of(member.pid)},
+                       {"memory_used_bytes", entry.memory_of(member).count}});
+  }
   return {{"name", slice.record.name()},
           {"user", user_name(slice.owner)},
           {"uid", slice.owner},
@@ -75,8 +102,51 @@ Json to_json(const Entry& entry) {
           {"priority", to_string(slice.outermost().priority.get())},
           {"swappable", slice.swappable()},
           {"suspended", slice.suspended()},
-          {"processes", slice.processes},
+          {"processes", entry.pids()},
+          {"process_details", details},
           {"devices", devices}};
+}
+
+Json to_json(const WaiterView& waiter) {
+  Json devices = Json::array();
+  for (const admission::Candidate& candidate : waiter.request.candidates) {
+    devices.push_back({{"uuid", candidate.device.id()},
+                       {"name", candidate.device.name()},
+                       {"memory_limit_bytes", candidate.limit.count != 0 ? Json(candidate.limit.count) : Json()}});
+  }
+  return {{"name", waiter.name},
+          {"place", waiter.place},
+          {"user", user_name(waiter.owner)},
+          {"uid", waiter.owner},
+          {"pid", waiter.pid ? Json(*waiter.pid) : Json()},
+          {"parent", waiter.parent ? Json(*waiter.parent) : Json()},
+          {"waiting_seconds", seconds(waiter.waited())},
+          {"stopped", waiter.stopped},
+          {"waits_for", name_of(waiter.lack)},
+          {"reason", waiter.reason},
+          {"compute_min_percent", minimum_or_null(waiter.request.minimum)},
+          {"needs_all_devices", waiter.request.takes_all != 0},
+          {"devices", devices}};
+}
+
+void print_waiters(const std::vector<WaiterView>& waiters) {
+  std::vector<Row> rows{{"WAITING", "PLACE", "USER", "PID", "MEMORY", "FOR", "BECAUSE"}};
+  for (const WaiterView& waiter : waiters) {
+    const Bytes limit = waiter.request.candidates.front().limit;
+    rows.push_back({waiter.name, std::to_string(waiter.place), user_name(waiter.owner),
+                    waiter.pid ? std::to_string(*waiter.pid) : "-", limit.count != 0 ? to_string(limit) : "-",
+                    to_string(waiter.waited()), (waiter.stopped ? "it is stopped; " : "") + waiter.reason});
+  }
+  print_text("\n");
+  print_table(rows);
+}
+
+void print_processes(const Entry& entry) {
+  std::vector<Row> rows{{"PID", "MEMORY", "COMMAND"}};
+  for (const Member& member : entry.members)
+    rows.push_back({std::to_string(member.pid), to_string(entry.memory_of(member)), command_of(member.pid)});
+  print_text("\n");
+  print_table(rows);
 }
 
 std::string list_processes(const std::vector<pid_t>& pids) {
@@ -100,7 +170,7 @@ void add_rows(const Entry& entry, bool with_minimum, bool with_swap, std::vector
                     std::to_string(slice.outermost().weight.get()),
                     std::string(to_string(slice.outermost().priority.get())),
                     measured(fmt::format("{:.0f}%", entry.shares[i] * 100)), fmt::format("{:.1f}s", seconds(use.held)),
-                    list_processes(slice.processes)});
+                    list_processes(entry.pids())});
     const Fraction minimum = slice.minimum(device.uuid);
     if (with_minimum) rows.back().insert(rows.back().end() - 1, minimum.millionths != 0 ? to_string(minimum) : "-");
     if (!with_swap) continue;
@@ -114,11 +184,23 @@ void add_rows(const Entry& entry, bool with_minimum, bool with_swap, std::vector
 }  // namespace
 
 void ps(const PsOptions& options) {
-  const std::vector<Entry> entries = gather(CommandContext());
+  const CommandContext context;
+  std::vector<WaiterView> waiters = view_waiters(context.registry().path());
+  std::vector<Entry> entries = gather(context);
+  std::erase_if(waiters, [&](const WaiterView& waiter) {
+    return std::ranges::any_of(entries, [&](const Entry& entry) { return entry.slice.record.id == waiter.request.id; });
+  });
+  if (options.name) {
+    std::erase_if(entries, [&](const Entry& entry) { return entry.slice.record.name() != trim(*options.name); });
+    std::erase_if(waiters, [&](const WaiterView& waiter) { return waiter.name != trim(*options.name); });
+    if (entries.empty() && waiters.empty())
+      throw flag_error("slice", *options.name, "none has that name; `gpuslice ps` lists them");
+  }
   if (options.json) {
-    Json list = Json::array();
-    for (const Entry& entry : entries) list.push_back(to_json(entry));
-    print_json({{"slices", list}});
+    Json all{{"slices", Json::array()}, {"waiters", Json::array()}};
+    for (const Entry& entry : entries) all["slices"].push_back(to_json(entry));
+    for (const WaiterView& waiter : waiters) all["waiters"].push_back(to_json(waiter));
+    print_json(all);
     return;
   }
   std::vector<Row> rows{{"NAME", "USER", "DEVICE", "MEMORY", "LIMIT", "COMPUTE", "CAP", "WEIGHT", "PRIORITY", "SHARE",
@@ -132,6 +214,8 @@ void ps(const PsOptions& options) {
   if (with_swap) rows.front().insert(rows.front().end() - 1, {"RESIDENT", "SWAPPED", "MOVING"});
   for (const Entry& entry : entries) add_rows(entry, with_minimum, with_swap, rows);
   print_table(rows);
+  if (options.name && !entries.empty()) print_processes(entries.front());
+  if (!waiters.empty()) print_waiters(waiters);
 }
 
 }  // namespace gpuslice::cli

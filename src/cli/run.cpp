@@ -22,7 +22,7 @@ int run(const RunOptions& options) {
       admit(context.surroundings(inventory), options, options.command.front(), SliceKind::kCommand);
   const std::string lib = guests.directory_for(slice.dir);
   for (const SliceDevice& entry : slice.record.devices())
-    open_table_file(turns_path(context.registry().path(), entry.device.uuid));
+    open_table_file(turns_path(context.registry().path(), entry.device));
   if (options.trace) start_collector(slice.dir, slice.record, std::move(trace), *options.trace);
   return become(program, options.command, slice.dir, lib, slice.hold);
 }

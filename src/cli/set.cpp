@@ -12,10 +12,9 @@ void set(const SetOptions& options) {
   }
   (void)admission::Settings(given);  // a mistyped value is reported before a missing slice
   const CommandContext context;
-  const File lock = context.registry().lock();
   const std::vector<LiveSlice> slices = context.registry().list();
   const LiveSlice& slice = own_slice(slices, options.name);
-  admission::change(context.registry(), slices, slice, options.settings);
+  if (const auto notice = admission::change(context.registry(), slices, slice, options.settings)) say(*notice);
 }
 
 }  // namespace gpuslice::cli

@@ -7,9 +7,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/installation.h"
 #include "base/text.h"
-#include "container/inside.h"
-#include "state/registry.h"
 #include "state/shared_table.h"
 
 namespace gpuslice::container {
@@ -19,20 +18,22 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kHookName = "gpuslice-hook";
 
-std::string inside(std::string_view host_path) { return fmt::format("{}/{}", kInside, base_name(host_path)); }
+std::string inside(std::string_view host_path) {
+  return fmt::format("{}/{}", kContainerStateDir, base_name(host_path));
+}
 
 }  // namespace
 
-void Edits::add_slice(const SliceDir& dir, const std::vector<Uuid>& devices) {
+void Edits::add_slice(const SliceDir& dir, const std::vector<Device>& devices) {
   mounts.push_back({inside(dir.path()), dir.path(), true});
   mounts.push_back({inside(dir.path()) + "/ledger", dir.ledger()});
   mounts.push_back({inside("libraries"), dir.path() + "/libraries", true});
   mounts.push_back({"/etc/ld.so.preload", dir.path() + "/ld.so.preload", true});
   std::vector<std::string> tables{swap_path(dir.state_dir())};
-  for (const Uuid& device : devices) tables.push_back(turns_path(dir.state_dir(), device));
+  for (const Device& device : devices) tables.push_back(turns_path(dir.state_dir(), device));
   for (const std::string& table : tables) {
     open_table_file(table);
-    mounts.push_back({inside(table), table});
+    mounts.push_back({inside(table), current_table(table)});
   }
 }
 
@@ -73,7 +74,8 @@ void Libraries::link(const SliceDir& dir) const {
   fs::create_directory_symlink(host_dir_, dir.path() + "/libraries");
   std::string preload;
   for (const std::string& name : names_) {
-    if (name != kHookName) fs::create_symlink(fmt::format("{}/libraries/{}", kInside, name), dir.lib() + "/" + name);
+    if (name != kHookName)
+      fs::create_symlink(fmt::format("{}/libraries/{}", kContainerStateDir, name), dir.lib() + "/" + name);
   }
   // The stand-ins are preloaded because nothing can put them on the first process's search path.
   for (const std::string_view name : {kPreloadName, kCudaName, kNvmlName}) {

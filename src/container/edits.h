@@ -17,7 +17,7 @@ struct Edits {
   };
 
   /// Mounts the slice, and the files through which it shares these devices.
-  void add_slice(const SliceDir& dir, const std::vector<Uuid>& devices);
+  void add_slice(const SliceDir& dir, const std::vector<Device>& devices);
 
   std::map<std::string, std::string> variables;
   /// A directory comes before what is mounted inside it.

@@ -7,7 +7,6 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "container/inside.h"
 #include "devices/opencl/layer_support.h"
 #include "state/slice_dir.h"
 
@@ -28,7 +27,7 @@ void check_image() {
   const auto is_slice = [](const fs::directory_entry& entry) {
     return SliceDir::at(entry.path().string()).has_value();
   };
-  if (std::count_if(fs::directory_iterator(kInside), {}, is_slice) > 1)
+  if (std::count_if(fs::directory_iterator(kContainerStateDir), {}, is_slice) > 1)
     throw Error(
         "this container has several gpuslice claims, and can be in only one slice; put the requests in one claim");
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <fstream>
 
 #include "base/error.h"
@@ -21,6 +22,24 @@ using nlohmann::json;
 constexpr std::array<std::string_view, 9> kDriverVariables{
     "LD_LIBRARY_PATH=", "OCL_ICD_", "OPENCL_", "POCL_", "RUSTICL_", "OCLGRIND_", "NVIDIA_", "ROCR_", "HSA_"};
 
+/// Changes when a release describes the same devices differently.
+constexpr std::string_view kAnswerRevision = " 2";
+/// For each user.
+constexpr size_t kMostAnswers = 8;
+
+std::string cache_prefix() { return fmt::format("devices-v1.{}.", geteuid()); }
+
+void remove_oldest_answers(const std::string& state_dir) {
+  std::vector<std::pair<std::filesystem::file_time_type, std::string>> answers;
+  std::error_code gone;
+  for (const std::string& name : names_in(state_dir, cache_prefix())) {
+    const std::string path = fmt::format("{}/{}", state_dir, name);
+    answers.emplace_back(std::filesystem::last_write_time(path, gone), path);
+  }
+  std::ranges::sort(answers);
+  for (size_t i = 0; i + kMostAnswers < answers.size(); ++i) unlink(answers[i].second.c_str());
+}
+
 std::string cache_path(const std::string& state_dir) {
   std::vector<std::string_view> settings;
   for (char** entry = environ; *entry != nullptr; ++entry) {
@@ -29,7 +48,7 @@ std::string cache_path(const std::string& state_dir) {
     if (std::any_of(kDriverVariables.begin(), kDriverVariables.end(), begins)) settings.push_back(text);
   }
   std::sort(settings.begin(), settings.end());
-  return fmt::format("{}/devices-v1.{}.{:016x}", state_dir, geteuid(),
+  return fmt::format("{}/{}{:016x}", state_dir, cache_prefix(),
                      stable_hash(fmt::format("{}", fmt::join(settings, "\n"))));
 }
 
@@ -37,6 +56,7 @@ std::string cache_path(const std::string& state_dir) {
 std::string stamp(const Inventory& inventory) {
   std::string text;
   std::getline(std::ifstream("/proc/sys/kernel/random/boot_id"), text);
+  text += kAnswerRevision;
   const char* vendors = getenv("OCL_ICD_VENDORS");
   for (const char* path :
        {"/etc/ld.so.cache", vendors != nullptr ? vendors : "/etc/OpenCL/vendors", "/dev/nvidiactl", "/dev/dri",
@@ -69,8 +89,8 @@ void Inventory::add(const Device& device, Bytes used) {
     same->apis |= device.apis;
     return;
   }
-  const auto place =
-      std::partition_point(devices.begin(), devices.end(), [&](const Device& d) { return d.cpu <= device.cpu; });
+  const auto place = std::partition_point(devices.begin(), devices.end(),
+                                          [&](const Device& d) { return d.cpu == 0 || device.cpu != 0; });
   in_use.insert(in_use.begin() + (place - devices.begin()), used);
   devices.insert(place, device);
 }
@@ -88,6 +108,7 @@ Inventory discover(const std::string& state_dir) {
     unlink(draft.c_str());
     unlink(path.c_str());
   }
+  remove_oldest_answers(state_dir);
   return inventory;
 }
 

@@ -17,6 +17,7 @@ namespace gpuslice::guest {
 class Slice {
  public:
   [[nodiscard]] virtual std::span<const Device> devices() const noexcept = 0;
+  /// For a slice that was given none, what others have not reserved; nothing if they have reserved nothing.
   [[nodiscard]] virtual std::optional<Bytes> limit(size_t device) const noexcept = 0;
   /// What may still be allocated under the limit, which must exist.
   [[nodiscard]] virtual Bytes available(size_t device) const noexcept = 0;

@@ -46,8 +46,8 @@ Edits edits_for(const Options& options, const Grant& grant, const SliceDir* dir)
   Edits edits;
   add_nvidia(options, grant, edits);
   add_amd(grant, edits);
-  std::vector<Uuid> devices(grant.parts.size());
-  std::ranges::transform(grant.parts, devices.begin(), [](const Grant::Part& part) { return part.card->device.uuid; });
+  std::vector<Device> devices(grant.parts.size());
+  std::ranges::transform(grant.parts, devices.begin(), [](const Grant::Part& part) { return part.card->device; });
   if (dir != nullptr) edits.add_slice(*dir, devices);
   return edits;
 }

@@ -45,7 +45,7 @@ void add_slice(Page& page, const Labels& labels, const LiveSlice& slice, const U
   page.add("slice_compute_min_ratio", "The minimum; 0 for none", labels, slice.minimum(device).value());
   page.add("slice_weight", "The weight", labels, slice.outermost().weight.get());
   page.add("slice_processes", "Processes that have loaded gpuslice; 0 in an image that cannot", labels,
-           static_cast<double>(slice.processes.size()));
+           static_cast<double>(slice.dir.members().size()));
   if (!is_masked(slice.record.devices()[*slice.record.find(device)].device)) {
     page.add("slice_compute_used_ratio", "Its share of the device's time over the last 2 s", labels, use.compute);
     page.add("slice_device_seconds_total", "Device time used", labels, ratio(use.device_time, 1s));

@@ -49,8 +49,6 @@ PodSlices::PodSlices(const Options& options, const Fleet& fleet, const Registry&
 }
 
 void PodSlices::advertise(const Fleet& fleet) {
-  const File lock = registry_.lock();
-  registry_.sweep();
   for (const Card& card : fleet.cards()) {
     if (!card.mig)
       adverts_.push_back(admission::advertise(registry_, "kubernetes-" + card.id, card.device, fleet.advertised(card)));
@@ -79,7 +77,6 @@ void PodSlices::create(const Grant& grant) {
   for (const Grant::Part& part : grant.parts)
     request.parts.push_back({part.card->device, part.limit, part.cap, part.minimum});
   const SliceDir dir = dir_of(grant.key);
-  const File lock = registry_.lock();
   admit_pod(registry_, request);
   libraries_.link(dir);
   const std::string key = text_of(grant.key);

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "admission/reservations.h"
 #include "base/text.h"
+#include "state/reservations.h"
 
 namespace gpuslice::node {
 

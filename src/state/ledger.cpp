@@ -14,6 +14,8 @@ namespace {
 
 /// A rival that is stopped in the middle of a charge is waited for no longer than this.
 constexpr Duration kMaxContention = 500ms;
+/// Room is set aside for these. Only its owner can remove an ended slice, so the rest is taken as it is needed.
+constexpr size_t kFirstAccounts = 16;
 
 void raise_to(std::atomic<uint32_t>& count, size_t least) {
   uint32_t now = count;
@@ -23,17 +25,23 @@ void raise_to(std::atomic<uint32_t>& count, size_t least) {
 
 }  // namespace
 
-void Ledger::create(const std::string& path) { File::create(path, bytes_of(kTag), sizeof(Layout)); }
+void Ledger::create(const std::string& path) {
+  const File file = File::create(path, bytes_of(kTag), offsetof(Layout, accounts) + kFirstAccounts * sizeof(Account));
+  if (ftruncate(file.fd(), sizeof(Layout)) != 0) throw system_error("create", path);
+}
 
 void Ledger::require_whole(const FormatTag& tag, size_t size) {
-  tag.require(kTag, file_->path());
-  if (size < offsetof(Layout, holds)) throw Error("{} is damaged", file_->path());
+  tag.require(kTag, path_);
+  if (size < offsetof(Layout, holds)) throw Error("{} is damaged", path_);
   has_holds_ = size >= sizeof(Layout);
 }
 
+File Ledger::locks() const { return file_ ? file_->try_open(O_RDONLY) : File::try_open(path_.c_str(), O_RDONLY); }
+
 Ledger Ledger::open(std::shared_ptr<const KeptFile> file) {
   const File opened = file->open(O_RDWR);
-  Ledger ledger(std::move(file));
+  Ledger ledger(file->path(), nullptr);
+  ledger.file_ = std::move(file);
   FormatTag tag;
   (void)opened.read(writable_bytes_of(tag));
   ledger.require_whole(tag, lseek(opened.fd(), 0, SEEK_END));
@@ -43,11 +51,23 @@ Ledger Ledger::open(std::shared_ptr<const KeptFile> file) {
 }
 
 Ledger Ledger::snapshot(const std::string& path) {
-  Ledger ledger(std::make_shared<KeptFile>(path));
-  ledger.copy_ = std::make_unique<Layout>();
-  ledger.layout_ = ledger.copy_.get();
-  const size_t size = ledger.file_->open(O_RDONLY).read(writable_bytes_of(*ledger.layout_));
-  ledger.require_whole(ledger.layout_->tag, size);
+  const File file = File::open(path, O_RDONLY);
+  Ledger ledger(path, nullptr);
+  struct {
+    FormatTag tag;
+    uint32_t accounts = 0;
+    uint32_t holds = 0;
+  } head;
+  (void)file.read(writable_bytes_of(head));
+  ledger.require_whole(head.tag, lseek(file.fd(), 0, SEEK_END));
+  const size_t in_use =
+      head.holds != 0 ? sizeof(Layout)
+                      : offsetof(Layout, accounts) + std::min<size_t>(head.accounts, kMaxAccounts) * sizeof(Account);
+  ledger.copy_.resize((in_use + sizeof(Block) - 1) / sizeof(Block));
+  (void)file.read(std::as_writable_bytes(std::span(ledger.copy_)));
+  ledger.layout_ = reinterpret_cast<Layout*>(ledger.copy_.data());
+  ledger.layout_->account_count = head.accounts;
+  ledger.layout_->hold_count = head.holds;
   return ledger;
 }
 
@@ -55,6 +75,8 @@ void Ledger::open_account() {
   const File file = file_->open(O_RDWR);
   for (uint32_t number = 0; number < kMaxAccounts; ++number) {
     if (!file.lock_byte(number, F_WRLCK)) continue;
+    if (number >= kFirstAccounts && !file.allocate(0, offsetof(Layout, accounts) + (number + 1) * sizeof(Account)))
+      throw system_error("make room for one more process in", path_);
     account_lock_ = Mapping(file, 1, PROT_NONE);
     account_lock_.keep_from_children();
     own_ = &layout_->accounts[number];
@@ -66,24 +88,27 @@ void Ledger::open_account() {
   throw Error("{} processes of this slice already use a device, which is the most it can have", kMaxAccounts);
 }
 
-bool Ledger::charge(size_t device, Bytes size, std::optional<Bytes> limit) {
+bool Ledger::charge(size_t device, Bytes size, std::optional<Bytes> limit, const Others& others) {
   if (!limit) {
     own_->used[device] += size.count;
     return true;
   }
   if (size > *limit) return false;
+  const auto taken = [&](bool with_pending) {
+    return sum(device, with_pending) + (others ? others(with_pending) : Bytes{});
+  };
   const Time deadline = Clock::now() + kMaxContention;
   for (Duration pause = 20us;; pause = std::min<Duration>(2 * pause, 10ms)) {
     // Announce, then look: of two who do so at once, at least one sees the other.
     own_->pending[device] += size.count;
-    const bool fits = sum(device, true) <= *limit;
+    const bool fits = taken(true) <= *limit;
     if (fits) own_->used[device] += size.count;
     own_->pending[device] -= size.count;
     if (fits) return true;
 
     clear_dead_accounts();
     const Time now = Clock::now();
-    if (sum(device, false) + size > *limit || now > deadline) return false;
+    if (taken(false) + size > *limit || now > deadline) return false;
     std::this_thread::sleep_for(now.time_since_epoch() % pause);  // at random, so that rivals part
   }
 }
@@ -103,6 +128,8 @@ bool Ledger::hold(const SharedBlock& block, std::optional<Bytes> limit) {
   const bool charged = block.imported && !known;
   if (charged && !charge(block.device, block.size, limit)) return false;
   for (size_t number = 0; has_holds_ && number < layout_->holds.size(); ++number) {
+    const size_t offset = offsetof(Layout, holds) + number * sizeof(Hold);
+    if (number >= layout_->hold_count && !file_->try_open(O_RDWR).allocate(offset, sizeof(Hold))) break;
     Hold& hold = layout_->holds[number];
     if (uint32_t free = 0; !hold.holder.compare_exchange_strong(free, own_holder())) continue;
     raise_to(layout_->hold_count, number + 1);
@@ -159,11 +186,13 @@ void Ledger::note_unpaced() {
 bool Ledger::any_unpaced() const { return file_->open(O_RDONLY).any_locked(kMaxAccounts, kMaxAccounts + 1); }
 
 std::vector<const Ledger::Account*> Ledger::holders(size_t device) const {
-  const File file = file_->try_open(O_RDONLY);
   std::vector<const Account*> found;
+  if (accounts().empty()) return found;
+  const File file = locks();
   off_t number = 0;
   for (const Account& account : accounts()) {
-    if (account.used[device] != 0 && (!file || file.any_locked(number, number + 1))) found.push_back(&account);
+    if (account.used[device] + account.pending[device] != 0 && (!file || file.any_locked(number, number + 1)))
+      found.push_back(&account);
     ++number;
   }
   return found;
@@ -171,8 +200,16 @@ std::vector<const Ledger::Account*> Ledger::holders(size_t device) const {
 
 std::vector<ProcessUse> Ledger::processes(size_t device) const {
   std::vector<ProcessUse> found;
-  for (const Account* account : holders(device)) found.push_back({account->pid, {account->used[device]}});
+  for (const Account* account : holders(device)) {
+    if (const uint64_t used = account->used[device]) found.push_back({account->pid, {used}});
+  }
   return found;
+}
+
+Bytes Ledger::pending(size_t device) const {
+  Bytes total;
+  for (const Account* account : holders(device)) total += {account->pending[device]};
+  return total;
 }
 
 SwapUse Ledger::swap_use(size_t device) const {
@@ -190,7 +227,7 @@ Bytes Ledger::used(size_t device) const {
   Bytes total;
   for (const ProcessUse& process : processes(device)) total += process.used;
   if (holds().empty()) return total;
-  const File file = file_->try_open(O_RDONLY);
+  const File file = locks();
   return total + orphaned(device, file ? &file : nullptr);
 }
 

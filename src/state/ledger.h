@@ -5,6 +5,7 @@
 
 #include <array>
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -55,9 +56,13 @@ class Ledger {
   /// Gives this process an account, until the object or the process ends. Call before `charge`.
   void open_account();
 
+  /// What other slices have under a limit that they share with this one; `with_pending`, also what they are asking for.
+  using Others = std::function<Bytes(bool with_pending)>;
   /// False if it would take the slice past `limit`. Of several callers who fit only one at a time,
   /// exactly one succeeds.
-  [[nodiscard]] bool charge(size_t device, Bytes size, std::optional<Bytes> limit);
+  [[nodiscard]] bool charge(size_t device, Bytes size, std::optional<Bytes> limit, const Others& others = {});
+  /// What living processes are asking for at this instant.
+  [[nodiscard]] Bytes pending(size_t device) const;
   void release(size_t device, Bytes size);
   void report(size_t device, const SwapUse& use);
 
@@ -73,6 +78,8 @@ class Ledger {
   [[nodiscard]] std::vector<ProcessUse> processes(size_t device) const;
   [[nodiscard]] Bytes used(size_t device) const;
   [[nodiscard]] SwapUse swap_use(size_t device) const;
+  /// What other slices had reserved when that was last seen, for processes that cannot see the state directory.
+  [[nodiscard]] std::atomic<uint64_t>& reserved_by_others(size_t device) const { return layout_->reserved[device]; }
   [[nodiscard]] Meter& meter(size_t device) const { return layout_->meters[device]; }
 
  private:
@@ -100,6 +107,7 @@ class Ledger {
     std::atomic<uint32_t> account_count;
     /// Likewise for holds.
     std::atomic<uint32_t> hold_count;
+    alignas(128) std::array<std::atomic<uint64_t>, kMaxDevices> reserved;
     alignas(256) std::array<Meter, kMaxDevices> meters;
     std::array<Account, kMaxAccounts> accounts;
     /// A ledger may end before these. An importer is then charged like an allocator, as it is when they are all taken.
@@ -108,7 +116,9 @@ class Ledger {
   static_assert(offsetof(Layout, holds) == 256 + kMaxDevices * 256 + kMaxAccounts * 456 && sizeof(Hold) == 24);
   static constexpr FormatTag kTag{{"gpuslice-lg"}, 1};
 
-  explicit Ledger(std::shared_ptr<const KeptFile> file) : file_(std::move(file)) {}
+  Ledger(std::string path, std::shared_ptr<const KeptFile> file) : path_(std::move(path)), file_(std::move(file)) {}
+  /// To ask who holds which lock. If it is empty, everyone is taken to be alive.
+  [[nodiscard]] File locks() const;
   void require_whole(const FormatTag& tag, size_t size);
   [[nodiscard]] std::span<Account> accounts() const;
   [[nodiscard]] std::span<Hold> holds() const;
@@ -116,15 +126,21 @@ class Ledger {
   /// The size of the blocks that only importers hold. With `locks`, dead processes' holds are left out.
   [[nodiscard]] Bytes orphaned(size_t device, const File* locks = nullptr) const;
   [[nodiscard]] Bytes sum(size_t device, bool with_pending) const;
-  /// Those of living processes that hold memory on the device.
+  /// Those of living processes that hold memory on the device, or ask for some.
   [[nodiscard]] std::vector<const Account*> holders(size_t device) const;
   void clear_dead_accounts();
   void clear(Account& account);
 
+  std::string path_;
+  /// Null in a snapshot.
   std::shared_ptr<const KeptFile> file_;
   bool has_holds_ = false;
   Mapping mapping_;
-  std::unique_ptr<Layout> copy_;
+  /// As much of a Layout as is in use.
+  struct alignas(Layout) Block {
+    std::array<std::byte, alignof(Layout)> bytes;
+  };
+  std::vector<Block> copy_;
   Layout* layout_ = nullptr;
   Mapping account_lock_;
   Mapping unpaced_lock_;

@@ -20,10 +20,19 @@ std::optional<size_t> Record::find(const Uuid& uuid) const {
   return std::nullopt;
 }
 
-Record Record::read(const File& file, const std::string& path) {
+std::optional<size_t> Record::find(const Device& device) const {
+  for (size_t i = 0; i < device_count; ++i) {
+    if (device.cpu == kHostCpu && device_array[i].device.cpu == kHostCpu) return i;
+  }
+  return find(device.uuid);
+}
+
+Record Record::read(const File& file, const std::string& path, off_t offset) {
   Record record{.extension_size = 0};
-  const size_t size = file.read(writable_bytes_of(record));
-  const bool whole = size == (record.extension_size != 0 ? sizeof record : offsetof(Record, extension_size));
+  const size_t size = file.read(writable_bytes_of(record), offset);
+  const bool whole = record.extension_size != 0
+                         ? size >= std::min(offsetof(Record, minimums) + record.extension_size, sizeof record)
+                         : size == offsetof(Record, extension_size);
   record.tag.require(kTag, path);
   const auto is_zero = [](const Setting<Fraction>& each) { return each.get().millionths == 0; };
   const bool sound =

@@ -77,21 +77,27 @@ struct Record {
   std::array<Setting<Fraction>, kMaxDevices> device_caps{};
 
   /// The bytes that follow. A record may end before this field, and then they all read as zero.
-  uint32_t extension_size = sizeof(uint32_t) * kMaxDevices;
+  uint32_t extension_size = sizeof(uint32_t) * (kMaxDevices + 1) + sizeof(Time);
   /// The minimum on each device, in millionths.
   std::array<Setting<uint32_t>, kMaxDevices> minimums{};
+  /// When it was asked for, if it had to wait.
+  Time arrived;
 
+  [[nodiscard]] Time arrival() const { return arrived != Time{} ? arrived : started; }
   [[nodiscard]] std::string name() const { return name_bytes.data(); }
   [[nodiscard]] std::span<const SliceDevice> devices() const { return {device_array.data(), device_count}; }
   [[nodiscard]] Fraction cap_on(size_t device) const { return std::min(cap.get(), device_caps[device].get()); }
   [[nodiscard]] Fraction minimum_on(size_t device) const { return {minimums[device].get()}; }
   [[nodiscard]] std::optional<size_t> find(const Uuid& uuid) const;
+  /// The same hardware, by whichever driver's name.
+  [[nodiscard]] std::optional<size_t> find(const Device& device) const;
 
   /// A checked copy: the file may be another user's.
-  static Record read(const File& file, const std::string& path);
+  static Record read(const File& file, const std::string& path, off_t offset = 0);
 };
 
 static_assert(offsetof(Record, extension_size) == 128 + kMaxDevices * 132);
+static_assert(sizeof(Record) == offsetof(Record, minimums) + Record{}.extension_size);
 // A mapping reads zeros past the file's end only within its last page.
 static_assert(sizeof(Record) <= 4096);
 

@@ -17,8 +17,8 @@ struct LiveSlice {
   SliceDir dir;
   Record record;
   uid_t owner = 0;
-  /// Those of slices inside it too.
-  std::vector<pid_t> processes;
+  /// It has a process, or a slice inside it has.
+  bool running = false;
   /// The slices that enclose it, innermost first.
   std::vector<Record> enclosing;
 
@@ -36,11 +36,16 @@ struct LiveSlice {
   [[nodiscard]] bool suspended() const;
 };
 
-/// The processes of a slice and of those inside it.
-std::vector<pid_t> all_members(const SliceDir& dir);
+struct Listing {
+  /// In no order: those that are running or standing, and pods' whether they are running or not.
+  std::vector<LiveSlice> slices;
+  std::vector<SliceDir> ended;
+  /// Why a running slice is left out.
+  std::vector<std::string> damage;
+};
 
-/// The directory of the guests that were installed with this program.
-std::string installed_guests();
+/// Passes over the slices whose IDs are in `known_ended`, which is sorted.
+Listing list_slices(const std::string& state_dir, std::span<const uint64_t> known_ended = {});
 
 class Registry {
  public:
@@ -49,19 +54,8 @@ class Registry {
 
   [[nodiscard]] const std::string& path() const { return path_; }
 
-  /// The slices that have a process or are standing, oldest first. One whose record cannot be read is reported and left
-  /// out.
+  /// The slices that are running or standing, oldest first. One whose record cannot be read is reported and left out.
   [[nodiscard]] std::vector<LiveSlice> list() const;
-
-  /// The records of the slices that are inside no other, with those of pods that have no process yet. `slices` is the
-  /// result of `list`.
-  [[nodiscard]] std::vector<Record> outermost_records(const std::vector<LiveSlice>& slices) const;
-
-  /// Held while deciding on a name or a reservation and writing it down.
-  [[nodiscard]] File lock() const;
-
-  /// Removes what this user's ended slices left behind. It needs the lock.
-  void sweep() const;
 
  private:
   std::string path_;

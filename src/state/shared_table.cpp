@@ -2,11 +2,11 @@
 
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <thread>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -51,22 +51,45 @@ bool plausible(const ResidencyEntry& entry) {
 
 }  // namespace
 
-std::string turns_path(const std::string& state_dir, const Uuid& device) {
-  return fmt::format("{}/turns-v1.{}", state_dir, to_string(device));
+std::string turns_path(const std::string& state_dir, const Device& device) {
+  return fmt::format("{}/turns-v1.{}", state_dir, to_string(device.hardware()));
 }
 
 std::string swap_path(const std::string& state_dir) { return state_dir + "/swap-v1"; }
 
-File open_table_file(const std::string& path) {
-  // Not O_CREAT: fs.protected_regular refuses that on another user's file in a sticky directory.
-  File file;
-  for (int attempt = 0; attempt < 10 && !(file = File::try_open(path.c_str(), O_RDWR)); ++attempt) {
-    if (errno == ENOENT) make_directory(std::string(dir_name(path)), 01777);
-    if ((file = File::try_create(path, 0666))) break;
-    if (errno != EEXIST) throw system_error("create", path);
-    std::this_thread::sleep_for(1ms);  // its maker may not have set its mode yet
+std::string current_table(const std::string& path) {
+  std::string name = path;
+  struct stat status {};
+  for (int number = 1; lstat(name.c_str(), &status) == 0 && (status.st_mode & (S_IFMT | 0666)) != (S_IFREG | 0666);
+       ++number)
+    name = fmt::format("{}.{}", path, number);
+  return name;
+}
+
+bool is_current_table(int fd, const std::string& path) noexcept {
+  try {
+    struct stat ours {};
+    struct stat named {};
+    if (fstat(fd, &ours) != 0 || ours.st_nlink == 0 || (ours.st_mode & 0666) != 0666) return false;
+    // If the path leads to no such file, as in a sandbox, there is none better.
+    return lstat(current_table(path).c_str(), &named) != 0 || named.st_dev != ours.st_dev ||
+           named.st_ino == ours.st_ino;
+  } catch (const std::exception&) {
+    return true;
   }
-  if (!file) file = File::open(path, O_RDWR);
+}
+
+File open_table_file(const std::string& first_path) {
+  const std::string path = current_table(first_path);
+  if (access(path.c_str(), F_OK) != 0) {
+    // It has its mode before it has its name. Of several who make it at once, one succeeds.
+    make_directory(std::string(dir_name(path)), 01777);
+    const std::string draft = fmt::format("{}.draft-{}", path, Clock::now().time_since_epoch().count());
+    if (!File::try_create(draft, 0666)) throw system_error("create", path);
+    (void)!link(draft.c_str(), path.c_str());
+    unlink(draft.c_str());
+  }
+  File file = File::open(path, O_RDWR);
   const size_t size = base_name(path).starts_with("swap") ? kImageSize<ResidencyEntry> : kImageSize<SchedEntry>;
   if (fallocate(file.fd(), FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(size)) != 0 && errno == ENOSPC)
     throw system_error("make room for", path);
@@ -115,8 +138,7 @@ bool SharedTable<Row>::mend() noexcept {
 
 template <class Row>
 void SharedTable<Row>::follow_file() noexcept {
-  struct stat status {};
-  if (!file_.intact() || (fstat(file_->fd(), &status) == 0 && status.st_nlink == 0)) mend();
+  if (!file_.intact() || !is_current_table(file_->fd(), path_)) mend();
 }
 
 template <class Row>

@@ -14,9 +14,12 @@
 
 namespace gpuslice {
 
-std::string turns_path(const std::string& state_dir, const Uuid& device);
+std::string turns_path(const std::string& state_dir, const Device& device);
 std::string swap_path(const std::string& state_dir);
 
+/// A table belongs to whoever made it. If they close it to others, everyone moves on to `path`.1, and so on.
+std::string current_table(const std::string& path);
+bool is_current_table(int fd, const std::string& path) noexcept;
 /// Makes the file, open to everyone, if it is missing. Sets aside room for every row, in case the disk fills.
 File open_table_file(const std::string& path);
 
@@ -48,7 +51,7 @@ class SharedTable {
   void write(const Row& row, bool and_wake) noexcept;
   /// Wakes those who wait.
   void wake_waiters() noexcept;
-  /// Moves to a new file if this one has been removed.
+  /// Moves to a new file if this one has been removed or closed to others.
   void follow_file() noexcept;
   /// Gives up the row, until `take_row`.
   void leave() noexcept;

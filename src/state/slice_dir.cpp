@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <charconv>
 
 #include "base/error.h"
@@ -32,6 +33,15 @@ std::optional<SliceDir> SliceDir::at(std::string_view path) {
   return dir;
 }
 
+std::vector<SliceDir> SliceDir::all_in(const std::string& path) {
+  std::vector<SliceDir> dirs;
+  if (const auto outer = at(path); outer && outer->lineage().size() >= kMaxDepth) return dirs;
+  for (const std::string& name : names_in(path, kPrefix)) {
+    if (auto dir = at(fmt::format("{}/{}", path, name))) dirs.push_back(std::move(*dir));
+  }
+  return dirs;
+}
+
 std::vector<SliceDir> SliceDir::lineage() const {
   std::vector<SliceDir> dirs{*this};
   while (const auto outer = at(dir_name(dirs.back().path_))) dirs.push_back(*outer);
@@ -44,6 +54,7 @@ off_t SliceDir::first_byte() const { return static_cast<off_t>((id_ & UINT32_MAX
 
 File SliceDir::join(File file) const noexcept {
   if (file && !file.lock_byte(first_byte() + getpid(), F_RDLCK)) return {};
+  file.sign();
   return file;
 }
 
@@ -54,6 +65,26 @@ std::vector<pid_t> SliceDir::members() const {
     pids.push_back(static_cast<pid_t>(byte - first_byte()));
   }
   return pids;
+}
+
+std::set<pid_t> SliceDir::all_members() const {
+  const std::vector<pid_t> own = members();
+  std::set<pid_t> pids(own.begin(), own.end());
+  for (const SliceDir& inner : all_in(path_)) pids.merge(inner.all_members());
+  return pids;
+}
+
+bool SliceDir::has_members(const File& file) const noexcept {
+  return file.any_locked(first_byte(), first_byte() + (off_t{1} << kPidBits));
+}
+
+bool SliceDir::others_have_members(const File& file) const noexcept {
+  return file.any_locked(0, first_byte()) || file.any_locked(first_byte() + (off_t{1} << kPidBits), INT64_MAX);
+}
+
+bool SliceDir::running() const {
+  const File file = File::try_open(membership_file_.c_str(), O_RDONLY);
+  return has_members(file) || (others_have_members(file) && std::ranges::any_of(all_in(path_), &SliceDir::running));
 }
 
 }  // namespace gpuslice

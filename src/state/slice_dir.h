@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,6 +24,11 @@ constexpr std::string_view kLoaderName = "libOpenCL.so.1";
 /// How the name of such a directory starts, unless it is a slice's own `lib`.
 constexpr std::string_view kGuestsPrefix = "guests.";
 
+/// Where a container sees the state directory, with only its own slice in it.
+constexpr std::string_view kContainerStateDir = "/.gpuslice";
+/// Where it sees all of that directory, if its slice can have no limit.
+constexpr std::string_view kContainerNeighbours = "/.gpuslice/neighbours";
+
 /// A directory named slice.<id>, in the state directory or in the slice that it narrows.
 class SliceDir {
  public:
@@ -32,6 +38,10 @@ class SliceDir {
   /// Nothing if the path is not named like a slice's directory.
   static std::optional<SliceDir> at(std::string_view path);
 
+  /// Those directly inside a directory.
+  static std::vector<SliceDir> all_in(const std::string& path);
+
+  [[nodiscard]] uint64_t id() const { return id_; }
   [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] std::string record() const { return path_ + "/record"; }
   [[nodiscard]] std::string ledger() const { return path_ + "/ledger"; }
@@ -45,8 +55,15 @@ class SliceDir {
   [[nodiscard]] const std::string& membership_file() const { return membership_file_; }
   /// Takes this process's lock on that file, newly opened; empty on failure. Safe between vfork and exec.
   [[nodiscard]] File join(File file) const noexcept;
-  /// The processes of this slice, without those of slices inside it.
+  /// The processes of this slice, without those of slices inside it, as their own PID namespaces number them.
   [[nodiscard]] std::vector<pid_t> members() const;
+  /// With them.
+  [[nodiscard]] std::set<pid_t> all_members() const;
+  /// Whether it has any; and whether another slice under its outermost one has. `file` is `membership_file`.
+  [[nodiscard]] bool has_members(const File& file) const noexcept;
+  [[nodiscard]] bool others_have_members(const File& file) const noexcept;
+  /// Whether it, or a slice inside it, has any.
+  [[nodiscard]] bool running() const;
 
  private:
   [[nodiscard]] off_t first_byte() const;

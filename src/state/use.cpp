@@ -18,9 +18,11 @@ std::vector<DeviceUse> read_use(const LiveSlice& slice) {
                  meter.held(),
                  ledger.swap_use(i),
                  meter.moving(),
-                 meter.refusals()};
+                 meter.refusals(),
+                 ledger.processes(i)};
     }
   } catch (const Error& error) {
+    if (slice.running && !slice.dir.running()) return uses;  // it has just ended
     say(fmt::format("the use of slice {} is unknown: {}", slice.record.name(), error.what()));
   }
   return uses;

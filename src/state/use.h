@@ -19,6 +19,7 @@ struct DeviceUse {
   SwapUse swap;
   Duration moving{};
   uint64_t refusals = 0;
+  std::vector<ProcessUse> processes;
 
   [[nodiscard]] Bytes resident() const { return memory - swap.swapped; }
 };

@@ -45,6 +45,7 @@ nvmlReturn_t find(nvmlDevice_t* device, Matches matches) {
 }  // namespace
 
 API nvmlInit_v2() { return NVML_SUCCESS; }
+API nvmlShutdown() { return NVML_SUCCESS; }
 API nvmlInitWithFlags(unsigned) { return NVML_SUCCESS; }
 
 API nvmlDeviceGetCount_v2(unsigned* count) {

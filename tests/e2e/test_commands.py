@@ -61,6 +61,7 @@ def test_ps(cuda):
     assert entry.pop("user")
     assert entry.pop("uid") == (cuda.state.stat().st_uid)
     assert process.pid in entry.pop("processes")
+    assert [each["pid"] for each in entry.pop("process_details")] == entry["processes"]
     assert entry == {
         "name": "a",
         "parent": None,

@@ -37,9 +37,30 @@ def test_only_the_slices_gpus_show(hsa):
     assert json.loads(hsa.run("--device 0 --device 2", NAMES)) == ["Test Radeon A", "Test Radeon C"]
 
 
-def test_a_program_that_chooses_other_gpus_gets_none(hsa):
-    assert hsa.run("--device 2", ["env", "ROCR_VISIBLE_DEVICES=0,1", *NAMES]) == "[]\n"
-    assert hsa.run("--device 2", ["env", "ROCR_VISIBLE_DEVICES=2", *NAMES]) == '["Test Radeon C"]\n'
+def test_a_program_chooses_among_its_slices_gpus_by_hips_ordinals(hsa):
+    def seen(flags, value):
+        return [name[-1] for name in json.loads(hsa.run(flags, ["env", f"ROCR_VISIBLE_DEVICES={value}", *NAMES]))]
+
+    assert seen("--device 2", "0") == ["C"]
+    assert seen("--device 2", "1") == []
+    assert seen("--device 1,2", "1,0") == ["C", "B"]
+
+
+@pytest.mark.parametrize(
+    "name", ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"]
+)
+def test_the_default_device_is_one_that_the_job_was_given(hsa, name):
+    assert hsa.run("", NAMES, variables={name: "2"}) == '["Test Radeon C"]\n'
+    assert hsa.run("", ["sh", "-c", f"echo ${name}"], variables={name: "2"}) == "\n"
+    if name != "ROCR_VISIBLE_DEVICES":
+        assert f"{name} 7: leaves no GPU" in hsa.refused("run", "--", "true", variables={name: "7"})
+
+
+def test_a_gpu_is_selected_as_amds_tools_name_it(hsa):
+    serial = bytes.fromhex(hsa.devices()[0]["uuid"][4:].replace("-", "")).decode()
+    by_amd_smi = f"{serial[:2]}ff74a1-0000-1000-80{serial[2:4]}-{serial[4:]}"
+    for selector in (f"GPU-{serial}", f"0x{int(serial, 16):X}", by_amd_smi):
+        assert hsa.run(f"--device {selector}", NAMES) == '["Test Radeon A"]\n'
 
 
 def test_a_slice_on_another_vendors_gpu_hides_them_all(cuda, hsa):

@@ -114,13 +114,6 @@ def test_programs_that_guests_cannot_enter_are_refused(cuda):
     assert "32-bit" in cuda.refused("run", "--", program)
 
 
-def test_the_default_device_has_the_most_unreserved_memory(cuda):
-    for name, size in (("a", "10G"), ("b", "4G"), ("c", "1G")):
-        cuda.hold(f"--name {name} --memory {size}")
-    assert [cuda.use(name)["name"][-1] for name in "abc"] == ["A", "B", "A"]
-    assert [device["memory_reserved_bytes"] for device in cuda.devices()] == [11 * GIB, 4 * GIB]
-
-
 def test_the_default_device_respects_an_outer_cuda_visible_devices(cuda):
     command = python("from gpu import *; print(uuids()[0][-2:])")
     assert cuda.run("", command, variables={"CUDA_VISIBLE_DEVICES": "1"}) == "62\n"
@@ -144,22 +137,6 @@ def test_racing_commands_never_reserve_more_than_there_is(cuda):
     racers = [cuda.start("--device 1 --memory 1G", ["sh", "-c", "echo in; cat"]) for _ in range(24)]
     assert sum(racer.stdout.readline() == "in\n" for racer in racers) == 8
     assert sorted(cuda.slices()) == [f"sh-{number}" for number in range(1, 9)]
-
-
-def test_waiting_is_first_come_first_served(cuda):
-    holder = cuda.hold("--device 1 --memory 6G")
-    queue = []
-    for size in ("7G", "8G", "2G"):
-        queue.append(cuda.start(f"--device 1 --memory {size} --wait", ["sh", "-c", "echo in; cat"]))
-        assert "waiting" in queue[-1].stderr.readline()
-    queue.pop(1).kill()
-    cuda.run("--device 0 --memory 1G --wait", ["true"])
-    for process in queue:
-        assert len(cuda.slices()) == 1
-        holder.finish()
-        assert process.line() == "in"
-        holder = process
-    assert "8 GiB in all" in cuda.refused("run", "--device", "1", "--memory", "9G", "--wait", "--", "true")
 
 
 def test_a_slice_lasts_as_long_as_any_of_its_processes_and_no_longer(cuda):

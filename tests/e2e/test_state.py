@@ -3,10 +3,11 @@
 import fcntl
 import os
 import shutil
+import signal
 import struct
 
 import pytest
-from harness import GIB, MIB, eventually, needs_root, python, user
+from harness import GIB, MIB, ROOT, eventually, needs_root, python, user
 
 pytestmark = pytest.mark.test_driver_only
 
@@ -75,6 +76,52 @@ def test_a_damaged_device_cache_is_made_again(cuda):
     assert cuda.run("", ["echo", "ran"]) == "ran\n"
 
 
+def test_the_device_cache_is_bounded(cuda):
+    for number in range(12):
+        cuda.run("", ["true"], variables={"POCL_ANYTHING": str(number)})
+    assert len(list(cuda.state.glob("devices-v1.*"))) == 8
+
+
+@needs_root
+def test_another_users_ended_slices_take_little_room_and_are_passed_over(public):
+    for process in [public.hold("--memory 1M", **user(4001)) for _ in range(70)]:
+        process.finish()
+    for _ in range(2):
+        public.run("--device 0 --memory 100%", ["true"], **user(4002))
+    assert sum(path.stat().st_blocks * 512 for path in public.state.glob("slice.*/*")) <= 71 * 16 * 1024
+    assert (public.state / "ended-v1.4002").stat().st_size == 70 * 8
+
+
+@needs_root
+@pytest.mark.parametrize("harm", ["chmod -R go-rwx", "shred --exact", "truncate --size=1"])
+def test_what_one_user_does_to_their_files_costs_another_nothing(public, harm):
+    public.state.mkdir()
+    public.state.chmod(0o1777)
+    public.hold("--device 1 --memory 8G", **user(4001))
+    public.queue("--device 1 --memory 8G", **user(4001)).send_signal(signal.SIGSTOP)
+    public.run("--device 0", ["true"], **user(4001))
+    everything = ["find", public.state, "-user", "4001", "-type", "f", "-exec", *harm.split(), "{}", "+"]
+    public.spawn(everything, **user(4001)).finish()
+    shutil.copy(ROOT / "tests/clients/gpu.py", public.home)
+    _, *program = python("from gpu import *; use(); print(free_and_total()[1])")
+    variables = {"PYTHONPATH": str(public.home)}
+    job = public.start(
+        "--device 0 --memory 1G --weight 7", ["/usr/bin/python3", *program], variables=variables, **user(4002)
+    )
+    assert (job.finish(), job.errors_text) == (f"{GIB}\n", "")
+
+
+def test_a_record_with_only_minimums_in_its_extension_is_read_whole(cuda):
+    cuda.hold("--name a --device 1 --memory 1G --min-compute 10%")
+    [path] = cuda.state.glob("slice.*/record")
+    with path.open("r+b") as record:
+        record.seek(2240)
+        record.write(struct.pack("I", 64))
+        record.truncate(2312)
+    cuda.gpuslice("set", "a", "--min-compute", "20%", "--memory", "2G")
+    assert [cuda.use("a")[key] for key in ("compute_min_percent", "memory_limit_bytes")] == [20, 2 * GIB]
+
+
 def lock_byte(file, offset, kind):
     fcntl.fcntl(file, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", kind, os.SEEK_SET, offset, 1, 0))
 
@@ -106,7 +153,7 @@ def test_a_running_slice_of_format_1_is_read_whole(cuda):
             25,
             301,
             "high",
-            [77],
+            [os.getpid()],
         ]
         keys = ("memory_used_bytes", "memory_limit_bytes", "device_seconds", "held_seconds")
         assert [entry["devices"][0][key] for key in keys] == [6 * MIB, 3 * GIB, 7, 2]

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <functional>
 
+#include "admission/queue.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "node/options.h"
@@ -84,8 +85,26 @@ void trace_ring(std::string_view input) {
   }
 }
 
+void waiter(std::string_view input) {
+  using namespace admission;
+  const struct {
+    WaiterHead head{.candidate_count = 2};
+    std::array<Candidate, 2> candidates;
+  } sound{};
+  const File file = File::create(scratch(), bytes_of(sound), sizeof sound);
+  if (!file.lock_byte(0, F_WRLCK)) std::abort();
+  damaged(input);
+  const std::optional<Waiter> read = Waiter::read(scratch());
+  UnreservedUse use([](const Device&) { return Bytes{}; });
+  foresee(std::vector(read ? 2 : 0, read.value_or(Waiter())), {}, use,
+          [](const Waiter& each, Room& room, const Outcome& outcome) {
+            return !outcome.chosen.empty() || !room.describe(each.request(), outcome).empty();
+          });
+}
+
 void quantities(std::string_view text) {
-  const std::array<std::function<void()>, 7> readers{[&] { resolve(parse_memory(text), {UINT64_MAX}); },
+  const std::array<std::function<void()>, 8> readers{[&] { to_string(parse_duration(text)); },
+                                                     [&] { resolve(parse_memory(text), {UINT64_MAX}); },
                                                      [&] { parse_percent(text); },
                                                      [&] { parse_minimum(text); },
                                                      [&] { parse_scaling(text); },
@@ -96,8 +115,8 @@ void quantities(std::string_view text) {
 }
 
 void selectors(std::string_view text) {
-  const std::array<Device, 2> devices{{{.apis = kCuda}, {.uuid = Uuid::from_description("b"), .apis = kCuda}}};
-  for (const size_t index : cuda_visible(devices, std::string(text).c_str())) (void)devices.at(index);
+  const std::array<Device, 2> devices{{{.apis = kCuda}, {.uuid = Uuid::from_description("b"), .apis = kHsa}}};
+  for (const size_t index : visible_to(kCuda, devices, std::string(text).c_str())) (void)devices.at(index);
   (void)devices.at(select_device(devices, text));
 }
 
@@ -118,8 +137,9 @@ void settings(std::string_view text) {
   node::read_options(arguments.size(), arguments.data());
 }
 
-constexpr std::array kReaders{record,    ledger,      table<SchedEntry>, table<ResidencyEntry>, trace_ring, quantities,
-                              selectors, environment, settings};
+constexpr std::array kReaders{record,     ledger,     table<SchedEntry>, table<ResidencyEntry>,
+                              trace_ring, quantities, selectors,         environment,
+                              settings,   waiter};
 
 }  // namespace
 }  // namespace gpuslice

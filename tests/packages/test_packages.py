@@ -29,9 +29,8 @@ def wheel(prefix, _build):
 def deb(prefix, _build):
     for name in ("updates", "info"):
         (prefix / "var/lib/dpkg" / name).mkdir(parents=True)
-    subprocess.run(
-        ["dpkg", f"--root={prefix}", "--force-depends,not-root", "-i", made("gpuslice_*_amd64.deb")], check=True
-    )
+    forced = "--force-depends,not-root,script-chrootless"
+    subprocess.run(["dpkg", f"--root={prefix}", forced, "-i", made("gpuslice_*_amd64.deb")], check=True)
     return prefix / "usr"
 
 
@@ -63,6 +62,15 @@ def test_it_runs_the_main_job_with_no_root(opencl, install):
         "--memory 1G --compute 25%", [os.path.realpath(sys.executable), *program], cwd=scratch, **NOBODY
     )
     assert output == f"{GIB} -4\n{{'{scratch}/cache'}}\n"
+
+
+def test_the_deb_gives_the_state_directory_to_root_now_and_at_boot(tmp_path):
+    state = tmp_path / "dev/shm/gpuslice"
+    state.mkdir(mode=0o700, parents=True)
+    os.chown(state, NOBODY.get("user", -1), -1)
+    root = deb(tmp_path, None)
+    assert (state.stat().st_uid, state.stat().st_mode & 0o7777) == (os.geteuid(), 0o1777)
+    assert "\nd /dev/shm/gpuslice 1777 root root" in (root / "lib/tmpfiles.d/gpuslice.conf").read_text()
 
 
 def test_the_wheel_needs_only_what_manylinux_2_28_promises(tmp_path):

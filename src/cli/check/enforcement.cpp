@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "admission/reservations.h"
 #include "cli/check/findings.h"
 #include "cli/check/probe.h"
 #include "cli/check/probe_process.h"
+#include "state/reservations.h"
 
 namespace gpuslice::cli {
 namespace {
@@ -78,7 +78,7 @@ Findings check_enforcement(const CommandContext& context, const Device& device, 
   // An NVIDIA context alone takes hundreds of MiB.
   const Bytes wanted{((device.apis & kCuda) != 0 ? 2048 : 128) * kMiB};
   const Bytes room =
-      context.slice() ? device.total : Reservations(context.registry().list(), device.uuid).most(device.total, false);
+      context.slice() ? device.total : Reservations(context.registry().list(), device).most(device.total, false);
   const Bytes limit = room >= wanted && device.total > wanted ? wanted : Bytes{wanted.count / 2};
   if (room < limit) {
     return {{"slice", Verdict::kSkipped,

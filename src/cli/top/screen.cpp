@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/text.h"
+#include "cli/report.h"
 
 namespace gpuslice::cli {
 namespace {
@@ -108,7 +109,7 @@ std::string device_line(size_t index, const DeviceView& view, const Style& style
   return (is_masked(view.device) ? cells : cells.graph(view.history)).str();
 }
 
-std::string tenant_line(const ProcessSlice& member, const Device& device, const Style& style) {
+std::string tenant_line(const Tenant& member, const Device& device, const Style& style) {
   Cells cells(style);
   cells.text(" " + member.label, name_width(style))
       .text(member.user, 6)
@@ -130,7 +131,21 @@ std::string tenant_line(const ProcessSlice& member, const Device& device, const 
   return (member.timed ? cells.graph(member.history) : cells).str();
 }
 
-bool comes_before(const ProcessSlice& a, const ProcessSlice& b, std::string_view order) {
+std::string waiter_line(const WaiterView& waiter, const Style& style) {
+  constexpr std::array kAwaited{"nothing",     "memory",        "its minimum",
+                                "host memory", "memory in use", "an earlier waiter"};
+  const Bytes limit = waiter.request.candidates.front().limit;
+  Cells cells(style);
+  cells.text(waiter.name, name_width(style), kFaint)
+      .text(user_name(waiter.owner), 6, kFaint)
+      .number(limit.count != 0 ? brief(limit) : "-", 17, kFaint);
+  const std::string text =
+      fmt::format("   {} in the queue: {} for {}", waiter.place, waiter.stopped ? "stopped, waiting" : "waiting",
+                  kAwaited.at(static_cast<size_t>(waiter.lack)));
+  return cells.text(text, cells.left(), kYellow).str();
+}
+
+bool comes_before(const Tenant& a, const Tenant& b, std::string_view order) {
   if (order == "name") return a.label < b.label;
   if (order == "memory") return a.use.memory > b.use.memory;
   if (order == "use") return a.use.compute > b.use.compute;
@@ -148,18 +163,21 @@ std::string fitted(std::string_view text, size_t width) {
   return safe;
 }
 
-std::vector<Line> draw(std::vector<DeviceView> views, const Style& style, size_t order, const std::string& filter) {
+std::vector<Line> draw(Snapshot snapshot, const Style& style, size_t order, const std::string& filter) {
   std::vector<Line> lines{{heading(style)}};
-  for (size_t index = 0; index < views.size(); ++index) {
-    DeviceView& view = views[index];
+  for (size_t index = 0; index < snapshot.devices.size(); ++index) {
+    DeviceView& view = snapshot.devices[index];
     lines.push_back({device_line(index, view, style)});
-    std::ranges::stable_sort(view.tenants, [&](const ProcessSlice& a, const ProcessSlice& b) {
-      return comes_before(a, b, kOrders.at(order));
-    });
-    for (const ProcessSlice& member : view.tenants) {
+    std::ranges::stable_sort(view.tenants,
+                             [&](const Tenant& a, const Tenant& b) { return comes_before(a, b, kOrders.at(order)); });
+    for (const Tenant& member : view.tenants) {
       if (lower(member.label + "\n" + member.user).find(lower(filter)) != std::string::npos)
         lines.push_back({tenant_line(member, view.device, style), member.slice, index});
     }
+  }
+  for (const WaiterView& waiter : snapshot.waiters) {
+    if (lower(waiter.name + "\n" + user_name(waiter.owner)).find(lower(filter)) != std::string::npos)
+      lines.push_back({waiter_line(waiter, style)});
   }
   return lines;
 }

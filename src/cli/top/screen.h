@@ -21,7 +21,7 @@ struct Line {
 constexpr std::array kOrders{"age", "name", "memory", "use", "held"};
 
 /// `order` is an index into kOrders. `filter` is part of a name or of a user's, in any case.
-std::vector<Line> draw(std::vector<DeviceView> views, const Style& style, size_t order, const std::string& filter);
+std::vector<Line> draw(Snapshot snapshot, const Style& style, size_t order, const std::string& filter);
 
 /// In ASCII, and exactly this wide.
 std::string fitted(std::string_view text, size_t width);

@@ -1,14 +1,15 @@
 #include "cli/top/snapshot.h"
 
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
+#include <set>
 
-#include "admission/reservations.h"
 #include "cli/report.h"
 #include "devices/nvidia/nvml_api.h"
+#include "state/members.h"
+#include "state/reservations.h"
 
 #define NVML(name) GPUSLICE_FIND(*nvml_, name)
 
@@ -18,7 +19,7 @@ namespace {
 constexpr size_t kRemembered = 120;
 constexpr unsigned kMostProcesses = 1024;
 
-ProcessSlice outsider(const nvmlProcessInfo_t& process) {
+Tenant outsider(const nvmlProcessInfo_t& process) {
   const std::string directory = fmt::format("/proc/{}", process.pid);
   std::string command;
   std::getline(std::ifstream(directory + "/comm"), command);
@@ -44,18 +45,18 @@ void Watcher::add_outsiders(DeviceView& view, const std::vector<LiveSlice>& slic
   std::vector<nvmlProcessInfo_t> processes(kMostProcesses);
   unsigned count = kMostProcesses;
   if (NVML(nvmlDeviceGetComputeRunningProcesses_v3)(handle, &count, processes.data()) != NVML_SUCCESS) return;
+  std::set<pid_t> inside;
+  const MemberFinder finder;
+  for (const LiveSlice& slice : slices) {
+    if (!slice.enclosing.empty() || !slice.record.find(view.device)) continue;
+    for (const Member& member : finder.members(slice.dir)) inside.insert(member.pid);
+  }
   for (const nvmlProcessInfo_t& process : std::span(processes).first(count)) {
-    // A container's processes are listed in their slice under PIDs of their own.
-    const std::string contained = fmt::format("/proc/{}/root/.gpuslice", process.pid);
-    const auto has = [&](const LiveSlice& slice) {
-      return std::ranges::count(slice.processes, static_cast<pid_t>(process.pid)) != 0;
-    };
-    if (std::ranges::none_of(slices, has) && access(contained.c_str(), F_OK) != 0)
-      view.tenants.push_back(outsider(process));
+    if (!inside.contains(static_cast<pid_t>(process.pid))) view.tenants.push_back(outsider(process));
   }
 }
 
-std::vector<DeviceView> Watcher::look() {
+Snapshot Watcher::look() {
   std::vector<LiveSlice> slices = context_.registry().list();
   const std::string around = context_.slice() ? context_.slice()->dir.path() : "";
   std::erase_if(slices, [&](const LiveSlice& slice) { return !slice.dir.path().starts_with(around); });
@@ -67,18 +68,26 @@ std::vector<DeviceView> Watcher::look() {
     return history;
   };
 
+  // Another user's drivers may show devices that ours do not.
+  for (const LiveSlice& slice : slices) {
+    for (size_t i = 0; i < slice.record.device_count; ++i) {
+      if (std::ranges::none_of(devices_, [&](const Device& known) { return slice.record.find(known) == i; }))
+        devices_.push_back(slice.record.devices()[i].device);
+    }
+  }
   std::vector<DeviceView> views;
-  for (const Device& device : devices_) views.push_back({device, {}, Reservations(slices, device.uuid).total()});
+  for (const Device& device : devices_) views.push_back({device, {}, Reservations(slices, device).total()});
   for (const LiveSlice& slice : slices) {
     if (slice.record.kind == SliceKind::kAdvert) continue;
     const std::vector<DeviceUse> uses = read_use(slice);
     for (size_t i = 0; i < views.size(); ++i) {
       const Device& device = devices_[i];
-      const auto index = slice.record.find(device.uuid);
+      const auto index = slice.record.find(device);
       if (!index) continue;
+      const Uuid& uuid = slice.record.devices()[*index].device.uuid;
       const DeviceUse& use = uses[*index];
       views[i].tenants.push_back({slice.record.name(), slice.record.name(), user_name(slice.owner), use,
-                                  slice.limit(device.uuid), slice.cap(device.uuid), slice.outermost().weight.get(),
+                                  slice.limit(uuid), slice.cap(uuid), slice.outermost().weight.get(),
                                   slice.outermost().priority.get(), slice.swappable(), slice.suspended(),
                                   !is_masked(device), extend(i, slice.record.id, use.compute)});
       if (!slice.enclosing.empty() && slice.dir.path() != around) continue;
@@ -91,7 +100,11 @@ std::vector<DeviceView> Watcher::look() {
     if (around.empty()) add_outsiders(views[i], slices);
   }
   histories_ = std::move(kept);
-  return views;
+  std::vector<WaiterView> waiters = view_waiters(context_.registry().path());
+  if (context_.slice())
+    std::erase_if(waiters,
+                  [&](const WaiterView& waiter) { return waiter.request.parent != context_.slice()->record.id; });
+  return {views, waiters};
 }
 
 }  // namespace gpuslice::cli

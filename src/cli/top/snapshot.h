@@ -5,6 +5,7 @@
 #include <map>
 
 #include "cli/command_context.h"
+#include "cli/waiters.h"
 #include "devices/library.h"
 #include "state/use.h"
 
@@ -14,7 +15,7 @@ namespace gpuslice::cli {
 using History = std::deque<double>;
 
 /// A slice on one device, or a process that is in none.
-struct ProcessSlice {
+struct Tenant {
   /// Empty for a process.
   std::string slice;
   std::string label;
@@ -36,14 +37,19 @@ struct DeviceView {
   Bytes reserved;
   double busy = 0;
   History history;
-  std::vector<ProcessSlice> tenants;
+  std::vector<Tenant> tenants;
+};
+
+struct Snapshot {
+  std::vector<DeviceView> devices;
+  std::vector<WaiterView> waiters;
 };
 
 class Watcher {
  public:
   Watcher();
   /// Each call adds a point to the histories.
-  std::vector<DeviceView> look();
+  Snapshot look();
 
  private:
   void add_outsiders(DeviceView& view, const std::vector<LiveSlice>& slices) const;

@@ -53,7 +53,7 @@ class Controls {
     return key != 'q';
   }
 
-  std::vector<Line> lines(const std::vector<DeviceView>& views, const Style& style) {
+  std::vector<Line> lines(const Snapshot& views, const Style& style) {
     std::vector<Line> all = draw(views, style, order_, input_ && change_ == nullptr ? *input_ : filter_);
     // While a change is being typed, it must not pass to another slice.
     if (!(input_ && change_ != nullptr) &&
@@ -152,7 +152,7 @@ void top() {
   Terminal terminal;
   Watcher watcher;
   Controls controls;
-  std::vector<DeviceView> views;
+  Snapshot views;
   for (Time due = Clock::now();;) {
     if (Clock::now() >= due) {
       views = watcher.look();

@@ -56,7 +56,7 @@ class Collector {
   void run() {
     for (bool last = false; !last;) {
       std::this_thread::sleep_for(kPoll);
-      last = all_members(dir_).empty();
+      last = !dir_.running();
       for (size_t count = kBatch; count == kBatch;) count = write_batch(last);
     }
     unlink(dir_.trace().c_str());

@@ -1,19 +1,8 @@
+#include "devices/gauge.h"
 #include "devices/inventory.h"
 #include "devices/nvidia/driver.h"
-#include "devices/nvidia/nvml_api.h"
 
 namespace gpuslice::devices {
-namespace {
-
-Bytes in_use(const Library& nvml, const Device& device) {
-  nvmlDevice_t handle = nullptr;
-  nvmlMemory_v2_t memory{.version = nvmlMemory_v2};
-  const bool known = GPUSLICE_FIND(nvml, nvmlDeviceGetHandleByUUID)(device.id().c_str(), &handle) == NVML_SUCCESS &&
-                     GPUSLICE_FIND(nvml, nvmlDeviceGetMemoryInfo_v2)(handle, &memory) == NVML_SUCCESS;
-  return {known ? memory.used : 0};
-}
-
-}  // namespace
 
 void check_cuda(const Library& cuda, CUresult result, std::string_view doing) {
   if (result == CUDA_SUCCESS) return;
@@ -54,9 +43,8 @@ void add_nvidia_devices(Inventory& inventory) {
   const Library nvml("libnvidia-ml.so.1");
   if (nvml) inventory.nvml_library = nvml.path();
 
-  const std::vector<CudaDevice> found = cuda_census(cuda);
-  const bool has_nvml = !found.empty() && nvml && GPUSLICE_FIND(nvml, nvmlInit_v2)() == NVML_SUCCESS;
-  for (const CudaDevice& each : found) inventory.add(each.device, has_nvml ? in_use(nvml, each.device) : Bytes{});
+  MemoryGauge gauge;
+  for (const CudaDevice& each : cuda_census(cuda)) inventory.add(each.device, gauge.in_use(each.device));
 }
 
 }  // namespace gpuslice::devices

@@ -88,6 +88,8 @@ std::vector<OpenClDevice> opencl_census(const cl_icd_dispatch& cl) {
           .apis = kOpenCl,
           .cpu = static_cast<uint16_t>((type & (CL_DEVICE_TYPE_CPU | CL_DEVICE_TYPE_GPU)) == CL_DEVICE_TYPE_CPU)};
       device.set_name(name);
+      const auto is_cpu = [](const OpenClDevice& other) { return other.device.cpu != 0; };
+      if (device.cpu != 0 && std::ranges::none_of(std::span(found).subspan(first), is_cpu)) device.cpu = kHostCpu;
       for (int twin = 0; device.uuid.zero() || taken(device.uuid); ++twin) {
         device.uuid = Uuid::from_description(fmt::format("{}\n{}\n{}", twin, platform_name, name));
       }

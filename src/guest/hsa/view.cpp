@@ -1,9 +1,12 @@
 #include "guest/hsa/view.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <map>
 
 #include "guest/hsa/handlers.h"
+#include "state/environment.h"
 
 namespace gpuslice::guest::hsa {
 namespace {
@@ -12,6 +15,8 @@ struct View {
   devices::HsaCalls calls;
   std::map<uint64_t, size_t> agents;
   std::map<uint64_t, Owner> pools;
+  /// The GPUs, as the program is to list them.
+  std::vector<hsa_agent_t> order;
 };
 
 /// Never destroyed: programs call us during exit.
@@ -33,11 +38,21 @@ hsa_status_t shrink(hsa_status_t status, uint64_t pool, void* size) {
 void take_census(const devices::HsaCalls& calls) {
   if (view == nullptr) view = new View;
   *view = {calls};
+  std::vector<devices::HsaAgent> ours;
+  std::vector<Device> listed;
   for (const devices::HsaAgent& agent : devices::hsa_census(calls)) {
     if (agent.device.cpu != 0) continue;
-    const auto device = slice().find(agent.device.uuid, agent.by_place);
-    if (device) view->agents[agent.handle.handle] = *device;
-    for (const hsa_amd_memory_pool_t pool : agent.pools) view->pools[pool.handle] = {device, !device};
+    for (const hsa_amd_memory_pool_t pool : agent.pools) view->pools[pool.handle] = {.hidden = true};
+    if (!slice().find(agent.device.uuid, agent.by_place)) continue;
+    ours.push_back(agent);
+    listed.push_back(agent.device);
+  }
+  for (const size_t index : visible_to(kHsa, listed, variable_in(environ, "ROCR_VISIBLE_DEVICES"))) {
+    const devices::HsaAgent& agent = ours[index];
+    const size_t device = *slice().find(agent.device.uuid, agent.by_place);
+    view->order.push_back(agent.handle);
+    view->agents[agent.handle.handle] = device;
+    for (const hsa_amd_memory_pool_t pool : agent.pools) view->pools[pool.handle] = {device};
   }
 }
 
@@ -76,9 +91,13 @@ hsa_status_t iterate_agents(hsa_status_t (*callback)(hsa_agent_t, void*), void* 
   std::pair theirs(callback, data);
   const auto filter = [](hsa_agent_t agent, void* inner) {
     const auto& [function, argument] = *static_cast<decltype(theirs)*>(inner);
-    return owner_of(agent).hidden ? HSA_STATUS_SUCCESS : function(agent, argument);
+    const Owner owner = owner_of(agent);
+    return owner.hidden || owner.device ? HSA_STATUS_SUCCESS : function(agent, argument);
   };
-  return next::iterate_agents(filter, &theirs);
+  hsa_status_t status = next::iterate_agents(filter, &theirs);  // the runtime lists its CPUs first
+  for (size_t i = 0; i < view->order.size() && status == HSA_STATUS_SUCCESS; ++i)
+    status = callback(view->order[i], data);
+  return status;
 }
 
 hsa_status_t agent_get_info(hsa_agent_t agent, hsa_agent_info_t attribute, void* value) {

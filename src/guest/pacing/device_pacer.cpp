@@ -48,10 +48,10 @@ class Waits {
 
 }  // namespace
 
-DevicePacer::DevicePacer(const SlicePaths& slice, const Uuid& uuid, std::span<const Level> levels, size_t device)
+DevicePacer::DevicePacer(const SlicePaths& slice, const Device& hardware, std::span<const Level> levels, size_t device)
     : levels_(levels),
       device_(device),
-      table_(turns_path(slice.dir.state_dir(), uuid), Role::kMember,
+      table_(turns_path(slice.dir.state_dir(), hardware), Role::kMember,
              [&slice](const std::string& path) { return slice.files.open_table(path); }),
       scheduler_(levels.back().record().id, levels.back().meter(device).virtual_time()),
       jitter_(static_cast<uint32_t>(Clock::now().time_since_epoch().count())),

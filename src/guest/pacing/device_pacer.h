@@ -19,7 +19,7 @@ namespace gpuslice::guest {
 /// time; launching threads wait here while the policy holds them.
 class DevicePacer final : public Pacer {
  public:
-  DevicePacer(const SlicePaths& slice, const Uuid& uuid, std::span<const Level> levels, size_t device);
+  DevicePacer(const SlicePaths& slice, const Device& hardware, std::span<const Level> levels, size_t device);
 
   void start();
   /// At exit: makes no more calls to the driver, and gives up the entry.

@@ -14,10 +14,15 @@ namespace gpuslice::guest {
 namespace {
 
 constexpr std::string_view kVisible = "CUDA_VISIBLE_DEVICES";
+constexpr std::string_view kRocrVisible = "ROCR_VISIBLE_DEVICES";
+
+std::string_view library_of(const void* caller) {
+  Dl_info from{};
+  return dladdr(caller, &from) != 0 ? base_name(from.dli_fname) : "";
+}
 
 bool is_driver(const void* caller) {
-  Dl_info from{};
-  const std::string_view name = dladdr(caller, &from) != 0 ? base_name(from.dli_fname) : "";
+  const std::string_view name = library_of(caller);
   return name == GPUSLICE_REAL_CUDA || name.starts_with("libcuda.so") || name.starts_with("libnvidia-opencl");
 }
 
@@ -27,7 +32,8 @@ char* visible_uuids(const char* own) {
   answer = {};
   guarded(false, [&] {
     const Slice* slice = gpuslice_slice_2();
-    const std::vector<size_t> visible = slice != nullptr ? cuda_visible(slice->devices(), own) : std::vector<size_t>{};
+    const std::vector<size_t> visible =
+        slice != nullptr ? visible_to(kCuda, slice->devices(), own) : std::vector<size_t>{};
     // Without the stand-in, it would show the whole device and charge no managed memory.
     const Libraries& libraries = slice_paths()->libraries;
     if (!visible.empty() && !slice->launches_paced && !libraries.has(libraries.cuda))
@@ -48,6 +54,10 @@ GPUSLICE_HOOK(char*, getenv, const char* name) {
   if (value != nullptr && value == kHidden && slice_paths() != nullptr) value = variable_in(environ, name);
   if (name == kVisible && is_driver(__builtin_return_address(0)) && slice_paths() != nullptr)
     return visible_uuids(value);
+  // The runtime would count the machine's GPUs. Our tool applies it to the slice's.
+  if (value != nullptr && name == kRocrVisible &&
+      library_of(__builtin_return_address(0)).starts_with("libhsa-runtime") && slice_paths() != nullptr)
+    return nullptr;
   return value;
 }
 

@@ -10,6 +10,7 @@
 #include "guest/process/level.h"
 #include "guest/process/signals.h"
 #include "guest/process/slice_paths.h"
+#include "guest/process/unreserved.h"
 #include "guest/slice.h"
 #include "guest/trace.h"
 
@@ -20,19 +21,6 @@ namespace {
 constexpr Duration kRepeatedRequest = 2ms;
 /// How long a suspended slice may run after a signal, to save its work and end.
 constexpr Duration kReprieve = 5s;
-
-std::string describe_refusal(std::span<const Level> levels, size_t device, Bytes size, bool for_context) {
-  const auto used = [&](const Level& level) { return level.ledger.used(level.index[device]); };
-  const Level& tightest = *std::ranges::min_element(
-      levels, {}, [&](const Level& level) { return level.limit(device).value_or(Bytes{UINT64_MAX}) - used(level); });
-  const Bytes limit = tightest.limit(device).value_or(Bytes{});
-  return fmt::format(
-      "slice {} is out of memory: {}, with {} of its {} in use on device {}; `gpuslice set {} --memory` raises "
-      "the limit (GPUSLICE_QUIET=1 hides this)",
-      tightest.record().name(),
-      for_context ? "a context alone needs more than it has left" : to_string(size) + " more was refused",
-      to_string(used(tightest)), to_string(limit), device, tightest.record().name());
-}
 
 class ProcessSlice final : public Slice {
  public:
@@ -57,6 +45,7 @@ class ProcessSlice final : public Slice {
       }
       levels_.push_back(std::move(level));
     }
+    unreserved_.emplace(slice_paths()->dir, levels_.back(), devices_);
   }
 
   [[nodiscard]] std::span<const Device> devices() const noexcept override { return devices_; }
@@ -64,7 +53,7 @@ class ProcessSlice final : public Slice {
   [[nodiscard]] std::optional<Bytes> limit(size_t device) const noexcept override {
     std::optional<Bytes> tightest;
     for (const Level& level : levels_) {
-      if (const auto limit = level.limit(device)) tightest = std::min(*limit, tightest.value_or(*limit));
+      if (const auto limit = bound(level, device)) tightest = std::min(*limit, tightest.value_or(*limit));
     }
     return tightest;
   }
@@ -72,11 +61,7 @@ class ProcessSlice final : public Slice {
   [[nodiscard]] Bytes available(size_t device) const noexcept override {
     return guarded(Bytes{}, [&] {
       Bytes least{UINT64_MAX};
-      for (const Level& level : levels_) {
-        if (const auto limit = level.limit(device)) {
-          least = std::min(least, *limit - level.ledger.used(level.index[device]));
-        }
-      }
+      for (const Level& level : levels_) least = std::min(least, room(level, device));
       return least;
     });
   }
@@ -96,7 +81,11 @@ class ProcessSlice final : public Slice {
   bool charge(size_t device, Bytes size) noexcept override {
     if (inherited_ || (!has_accounts_ && !open_accounts())) return false;
     for (size_t i = 0; i < levels_.size(); ++i) {
-      if (!levels_[i].ledger.charge(levels_[i].index[device], size, levels_[i].limit(device))) {
+      Level& level = levels_[i];
+      const bool fits = shares_unreserved(level, device)
+                            ? guarded(false, [&] { return unreserved_->charge(device, size); })
+                            : level.ledger.charge(level.index[device], size, level.limit(device));
+      if (!fits) {
         release_from(std::span(levels_).first(i), device, size);
         return false;
       }
@@ -119,7 +108,7 @@ class ProcessSlice final : public Slice {
     for (const Level& level : levels_) level.meter(device).note_refusal();
     trace(TraceEvent::kRefusal, device, "allocation refused", now, {}, static_cast<int64_t>(size.count));
     if (quiet() || told_of_limit_.exchange(true)) return;
-    guarded(false, [&] { return say(describe_refusal(levels_, device, size, call.makes_context)), true; });
+    guarded(false, [&] { return say(describe_refusal(device, size, call.makes_context)), true; });
   }
 
   bool hold(const SharedBlock& block) noexcept override {
@@ -170,7 +159,7 @@ class ProcessSlice final : public Slice {
     return guarded<Pacer*>(nullptr, [&] {
       const std::scoped_lock lock(mutex_);
       if (pacers_[device] == nullptr) {
-        auto pacer = std::make_unique<DevicePacer>(*slice_paths(), devices_[device].uuid, levels_, device);
+        auto pacer = std::make_unique<DevicePacer>(*slice_paths(), devices_[device], levels_, device);
         pacer->start();
         pacers_[device] = pacer.release();
         // Registered after the driver's own handlers, so it runs before them.
@@ -218,6 +207,38 @@ class ProcessSlice final : public Slice {
   }
 
  private:
+  [[nodiscard]] bool shares_unreserved(const Level& level, size_t device) const {
+    return &level == &levels_.back() && !level.limit(device);
+  }
+
+  [[nodiscard]] std::optional<Bytes> bound(const Level& level, size_t device) const noexcept {
+    if (!shares_unreserved(level, device)) return level.limit(device);
+    return guarded<std::optional<Bytes>>(Bytes{}, [&] { return unreserved_->size(device); });
+  }
+
+  [[nodiscard]] Bytes room(const Level& level, size_t device) const {
+    const std::optional<Bytes> most = bound(level, device);
+    if (!most) return {UINT64_MAX};
+    const Bytes others = shares_unreserved(level, device) ? unreserved_->used_by_others(device) : Bytes{};
+    return *most - others - level.ledger.used(level.index[device]);
+  }
+
+  [[nodiscard]] std::string describe_refusal(size_t device, Bytes size, bool for_context) const {
+    const Level& level = *std::ranges::min_element(levels_, {}, [&](const Level& each) { return room(each, device); });
+    const std::string name = level.record().name();
+    const std::string most = to_string(bound(level, device).value_or(Bytes{}));
+    const std::string used = to_string(level.ledger.used(level.index[device]));
+    return fmt::format(
+        "slice {} is out of memory: {}, with {} (GPUSLICE_QUIET=1 hides this)", name,
+        for_context ? "a context alone needs more than it has left" : to_string(size) + " more was refused",
+        shares_unreserved(level, device)
+            ? fmt::format("{} in use on device {}, where other slices' reservations leave {} for all that have no "
+                          "limit; reserve its memory with --memory",
+                          used, device, most)
+            : fmt::format("{} of its {} in use on device {}; `gpuslice set {} --memory` raises the limit", used, most,
+                          device, name));
+  }
+
   void trace(TraceEvent::Kind kind, size_t device, std::string_view name, Time start, Duration length,
              int64_t value = 0) const {
     if (trace_ == nullptr) return;
@@ -262,6 +283,7 @@ class ProcessSlice final : public Slice {
   std::vector<Device> devices_;
   /// Innermost first.
   std::vector<Level> levels_;
+  mutable std::optional<Unreserved> unreserved_;
   TraceRing* const trace_ = gpuslice_trace_1();
   bool inherited_ = false;
   std::mutex mutex_;

@@ -1,6 +1,5 @@
 #include "guest/process/slice_files.h"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -27,11 +26,6 @@ KeptFile::Trail parse_trail(std::string_view text) {
   return trail;
 }
 
-bool removed(const File& file) {
-  struct stat status {};
-  return fstat(file.fd(), &status) == 0 && status.st_nlink == 0;
-}
-
 }  // namespace
 
 SliceFiles::SliceFiles(const SliceDir& dir, std::string_view trails) {
@@ -41,7 +35,7 @@ SliceFiles::SliceFiles(const SliceDir& dir, std::string_view trails) {
   Record record;
   (void)levels_.front().record->try_open(O_RDONLY).read(writable_bytes_of(record));
   for (size_t i = 0; i < std::min<size_t>(record.device_count, kMaxDevices); ++i) {
-    keep(turns_path(dir.state_dir(), record.device_array[i].device.uuid), trails);
+    keep(turns_path(dir.state_dir(), record.device_array[i].device), trails);
     apis_ |= record.device_array[i].device.apis;
   }
 }
@@ -53,7 +47,7 @@ std::shared_ptr<const KeptFile> SliceFiles::keep(std::string path, std::string_v
 File SliceFiles::open_table(const std::string& path) const {
   const auto known = std::ranges::find_if(all_, [&](const auto& file) { return file->path() == path; });
   File kept = known != all_.end() ? (*known)->try_open(O_RDWR) : File();
-  if (kept && !removed(kept)) return kept;
+  if (kept && is_current_table(kept.fd(), path)) return kept;
   try {
     File fresh = open_table_file(path);
     if (FileId::of(fresh.fd()).filesystem == levels_.front().ledger->trail().id.filesystem) return fresh;

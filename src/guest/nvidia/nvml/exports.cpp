@@ -22,7 +22,7 @@ template <class Body>
 nvmlReturn_t with_slice(Body body) noexcept {
   return guarded(NVML_ERROR_MEMORY, [&] {
     const Slice* slice = gpuslice_slice_2();
-    return slice != nullptr ? body(*slice, cuda_visible(slice->devices(), nullptr)) : NVML_ERROR_NO_PERMISSION;
+    return slice != nullptr ? body(*slice, visible_to(kCuda, slice->devices(), nullptr)) : NVML_ERROR_NO_PERMISSION;
   });
 }
 

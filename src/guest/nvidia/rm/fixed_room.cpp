@@ -26,7 +26,7 @@ struct Neighbours {
   bool any_swappable() {
     const Time now = Clock::now();
     if (now - none_at.load() < kTrustAbsenceFor) return false;
-    if (File::try_open(path.c_str(), O_RDONLY).any_locked(0, ResidencyEntry::kMost)) return true;
+    if (File::try_open(current_table(path).c_str(), O_RDONLY).any_locked(0, ResidencyEntry::kMost)) return true;
     none_at = now;
     return false;
   }

@@ -49,7 +49,7 @@ size_t device_of(const Slice& slice, RmObjects::Name parent) {
     if (const auto device = slice.find(*uuid)) return *device;
     throw Error("the program asked for memory on GPU-{}, which is not in its slice", to_string(*uuid));
   }
-  const std::vector<size_t> gpus = cuda_visible(slice.devices(), nullptr);
+  const std::vector<size_t> gpus = visible_to(kCuda, slice.devices(), nullptr);
   if (gpus.size() == 1) return gpus.front();
   throw Error(
       "cannot tell which of the slice's GPUs this NVIDIA driver is allocating on, so its limit cannot "
@@ -187,9 +187,9 @@ int on_pids(const Call& call, const rm::Control& request) {
   return observe(call, request.status, [&] {
     if (slice_paths() == nullptr) return;
     auto& answer = *static_cast<rm::PidParameters*>(request.parameters);
-    const std::vector<pid_t> members = all_members(slice_paths()->dir);
+    const std::set<pid_t> members = slice_paths()->dir.all_members();
     const std::span pids = std::span(answer.pids).first(std::min<size_t>(answer.count, answer.pids.size()));
-    const auto foreign = [&](pid_t pid) { return !std::ranges::binary_search(members, pid); };
+    const auto foreign = [&](pid_t pid) { return !members.contains(pid); };
     answer.count = static_cast<uint32_t>(std::remove_if(pids.begin(), pids.end(), foreign) - pids.begin());
   });
 }

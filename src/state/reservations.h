@@ -1,7 +1,7 @@
 // What slices have reserved, of a device and of the host.
 #pragma once
 
-#include <vector>
+#include <span>
 
 #include "state/registry.h"
 
@@ -10,11 +10,14 @@ namespace gpuslice {
 /// A swappable slice is taken to have at least this much that cannot move: a context and its modules.
 constexpr Bytes kLeastFixed{640 * kMiB};
 
-/// The reservations on one device. A slice inside another reserves nothing more.
+/// The reservations on one device.
 class Reservations {
  public:
   Reservations() = default;
-  Reservations(const std::vector<LiveSlice>& slices, const Uuid& device, const LiveSlice* except = nullptr);
+  /// What is closed to a new reservation. A slice inside another reserves nothing more.
+  Reservations(std::span<const LiveSlice> slices, const Device& device);
+  /// What is closed to slices with no limit: running pods' limits, and not all that is advertised to Kubernetes.
+  static Reservations in_force(std::span<const LiveSlice> slices, const Device& device);
 
   /// `fixed` is what a swappable slice already holds that cannot move.
   void add(Bytes limit, bool swappable, Bytes fixed = {});
@@ -27,17 +30,22 @@ class Reservations {
   [[nodiscard]] Bytes most(Bytes device_total, bool swappable) const;
 
  private:
+  void add(const LiveSlice& slice, const Device& device);
+
   Bytes fixed_;
   Bytes advertised_;
   Bytes largest_movable_;
 };
 
-/// The figures, if a device cannot promise one more slice this minimum. `records` are those of outermost slices, and
-/// the one with the ID `except` does not count.
-std::optional<std::string> minimum_shortage(std::span<const Record> records, const Device& device, Fraction minimum,
-                                            uint64_t except = 0);
+/// Of a slice's memory on one of its devices. Zeros if its ledger cannot be read, which `ps` reports.
+struct Held {
+  Bytes resident;
+  Bytes fixed;
+  Bytes on_host;
+};
+Held held_by(const LiveSlice& slice, size_t device);
 
 /// The host's available memory, less what swappable slices have reserved and not yet taken.
-Bytes unreserved_host_memory(const std::vector<LiveSlice>& slices);
+Bytes unreserved_host_memory(std::span<const LiveSlice> slices);
 
 }  // namespace gpuslice

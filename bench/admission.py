@@ -1,0 +1,99 @@
+#!/usr/bin/env python3
+"""Measure admission at scale, on any device, in a state directory of its own. Prints one line of JSON a check."""
+
+import argparse
+import json
+import os
+import resource
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+COUNT = 1000
+ANOTHER_USER = 65534
+Process = subprocess.Popen[bytes]
+
+
+@contextmanager
+def started(gpuslice: str, count: int, *flags: str) -> Iterator[list[Process]]:
+    """Each prints a line when it starts or has to wait, and runs until its input ends."""
+    processes = []
+    try:
+        for _ in range(count):
+            command = [gpuslice, "run", "--device", "0", *flags, "--", "sh", "-c", "echo; exec cat"]
+            pipe = subprocess.PIPE
+            processes.append(subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT))
+            next_line(processes[-1])
+        yield processes
+    finally:
+        for process in processes:
+            process.kill()
+            process.communicate()
+
+
+def next_line(process: Process) -> None:
+    if process.stdout is None or not process.stdout.readline():
+        raise SystemExit("a command ended early")
+
+
+def cpu_seconds(processes: list[Process]) -> float:
+    return sum(int(Path(f"/proc/{each.pid}/schedstat").read_text().split()[0]) for each in processes) / 1e9
+
+
+def waiters(gpuslice: str) -> dict[str, float]:
+    with (
+        started(gpuslice, 1, "--memory", "100%") as first,
+        started(gpuslice, COUNT, "--memory", "60%", "--wait") as queue,
+    ):
+        time.sleep(2)
+        before = cpu_seconds(queue)
+        time.sleep(20)
+        percent = (cpu_seconds(queue) - before) * 100 / 20
+        delays = []
+        for number, (running, waiting) in enumerate(zip(first + queue, queue, strict=False)):
+            time.sleep(0.3 if number < 20 else 0)
+            began = time.monotonic()
+            running.kill()
+            next_line(waiting)
+            delays.append(1000 * (time.monotonic() - began))
+    return {"cpu_percent": percent, "median_start_ms": statistics.median(delays), "longest_start_ms": max(delays)}
+
+
+def run_ms(gpuslice: str, repeats: int = 30, user: int | None = None) -> float:
+    times = []
+    for _ in range(repeats):
+        began = time.monotonic()
+        subprocess.run([gpuslice, "run", "--device", "0", "--memory", "1M", "--", "true"], check=True, user=user)
+        times.append(1000 * (time.monotonic() - began))
+    return statistics.median(times)
+
+
+def slices(gpuslice: str) -> dict[str, float]:
+    figures = {"none_ms": run_ms(gpuslice)}
+    with started(gpuslice, COUNT, "--memory", "1M"):
+        figures["live_ms"] = run_ms(gpuslice)
+    if os.geteuid() == 0:
+        figures["ended_of_another_user_ms"] = run_ms(gpuslice, user=ANOTHER_USER)
+    return figures | {"ended_ms": run_ms(gpuslice, repeats=5)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gpuslice", default="build/bin/gpuslice")
+    gpuslice = parser.parse_args().gpuslice
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    for check in (slices, waiters):
+        with tempfile.TemporaryDirectory(dir="/dev/shm") as state:
+            os.chmod(state, 0o1777)
+            os.environ["GPUSLICE_STATE_DIR"] = state
+            figures = {name: round(value, 2) for name, value in check(gpuslice).items()}
+        print(json.dumps({"check": check.__name__, **figures}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

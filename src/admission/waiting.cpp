@@ -1,0 +1,135 @@
+#include "admission/waiting.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "admission/survey.h"
+
+namespace gpuslice::admission {
+namespace {
+
+/// The first waiter looks this often, unless that would take more than a part of its time.
+constexpr Duration kPoll = 80ms;
+constexpr int kPollSpacing = 80;
+/// It reads all waiters' files again after this many times as long as that takes.
+constexpr int kReadingSpacing = 400;
+/// The others sleep for one such period for each waiter before them, up to this.
+constexpr Duration kLongestSleep = 8s;
+/// How many are told when they have moved up, so that they sleep for less.
+constexpr size_t kToldOfMoves = 2;
+
+WaiterHead head_of(const Request& request, const std::string& name) {
+  WaiterHead head{.terms = request,
+                  .pid_namespace = own_pid_namespace(),
+                  .pid = getpid(),
+                  .candidate_count = static_cast<uint32_t>(request.candidates.size())};
+  name.copy(head.name.data(), kMaxNameLength);
+  return head;
+}
+
+}  // namespace
+
+PlaceInQueue::PlaceInQueue(std::string state_dir, const Request& request, const std::string& name,
+                           devices::MemoryGauge& gauge)
+    : state_dir_(std::move(state_dir)),
+      request_(request),
+      gauge_(gauge),
+      head_(head_of(request, name)),
+      posting_(state_dir_, kWaiterPrefix, contents(Clock::now())),
+      wake_futex_(posting_.file(), sizeof(uint32_t), PROT_READ) {}
+
+std::span<const std::byte> PlaceInQueue::contents(Time due) {
+  head_.due = due;
+  const std::span<const std::byte> candidates = std::as_bytes(std::span(request_.candidates));
+  contents_.resize(sizeof head_ + candidates.size());
+  std::ranges::copy(candidates, std::ranges::copy(bytes_of(head_), contents_.begin()).out);
+  return contents_;
+}
+
+bool PlaceInQueue::is_rival(const Waiter& waiter) const {
+  const auto hardware = [](const Candidate& candidate) { return candidate.device.hardware(); };
+  return waiter.request().parent == request_.parent && waiter.request().id != request_.id &&
+         std::ranges::equal(waiter.request().candidates, request_.candidates, {}, hardware, hardware);
+}
+
+bool PlaceInQueue::sleep(Duration length, Time deadline) {
+  const Time now = Clock::now();
+  if (now >= deadline) return true;
+  length = std::min(length, deadline - now);
+  if (posting_.write(contents(now + length))) wake_futex_ = Mapping(posting_.file(), sizeof(uint32_t), PROT_READ);
+  uint32_t word = 0;
+  std::memcpy(&word, &head_, sizeof word);
+  return futex_wait(wake_futex_.as<void>(), word, length);
+}
+
+void PlaceInQueue::wait(Time deadline) {
+  const Time began = Clock::now();
+  std::vector<Waiter> waiters = read_waiters(state_dir_);
+  const Duration reading = Clock::now() - began;
+  std::vector<const Waiter*> ahead;
+  for (const Waiter& waiter : waiters) {
+    if (is_rival(waiter) && waiter.request().is_before(request_)) ahead.push_back(&waiter);
+  }
+  while (!ahead.empty() && ahead.back()->stopped()) ahead.pop_back();
+  if (ahead.empty()) return lead(waiters, reading, deadline);
+
+  leads_ = false;
+  const std::string path = ahead.back()->path();
+  waiters = std::vector<Waiter>();
+  gauge_.rest();
+  follow(path, ahead.size(), deadline);
+}
+
+void PlaceInQueue::follow(const std::string& path, size_t place, Time deadline) {
+  while (!sleep(std::min(kPoll * static_cast<int>(place), kLongestSleep), deadline)) {
+    const std::optional<Waiter> before = Waiter::read(path);
+    if (!before || before->stopped()) return;
+  }
+}
+
+void PlaceInQueue::lead(const std::vector<Waiter>& waiters, Duration reading, Time deadline) {
+  if (!std::exchange(leads_, true)) wake_followers(waiters);
+  const Time stale_at = Clock::now() + reading * kReadingSpacing;
+  // It sleeps first, so a try that fails against all expectation is not repeated at once.
+  for (Duration pause = kPoll; !sleep(pause, deadline);) {
+    const Time began = Clock::now();
+    const Waiter* next = first_to_start(waiters);
+    if (next != nullptr && next->request().id != request_.id) next->wake();
+    if (next != nullptr || began > stale_at) return;
+    pause = std::clamp((Clock::now() - began) * kPollSpacing, kPoll, kLongestSleep);
+  }
+}
+
+const Waiter* PlaceInQueue::first_to_start(const std::vector<Waiter>& waiters) const {
+  const Survey survey(state_dir_);
+  UnreservedUse use([&](const Device& device) { return gauge_.in_use(device); });
+  const Waiter* found = nullptr;
+  foresee(waiters, survey.with_claims(), use, [&](const Waiter& waiter, Room&, const Outcome& outcome) {
+    if (!outcome.chosen.empty() && !waiter.request().is_before(request_) && !waiter.stopped()) found = &waiter;
+    return found == nullptr;
+  });
+  return found;
+}
+
+void PlaceInQueue::wake_followers(const std::vector<Waiter>& waiters) const {
+  size_t told = 0;
+  for (const Waiter& waiter : waiters) {
+    if (told == kToldOfMoves) return;
+    if (!is_rival(waiter) || waiter.request().is_before(request_) || waiter.stopped()) continue;
+    waiter.wake();
+    ++told;
+  }
+}
+
+void PlaceInQueue::hand_on() {
+  posting_.remove();
+  const std::vector<Waiter> waiters = read_waiters(state_dir_);
+  if (waiters.empty()) return;
+  if (const Waiter* next = first_to_start(waiters)) next->wake();
+  wake_followers(waiters);
+}
+
+}  // namespace gpuslice::admission

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+
+#include "base/device.h"
+#include "devices/library.h"
+
+namespace gpuslice::devices {
+
+/// Asks a driver how much of a device's memory is in use now, by any process. It starts NVML when it is first needed.
+class MemoryGauge {
+ public:
+  MemoryGauge() = default;
+  MemoryGauge(const MemoryGauge&) = delete;
+  MemoryGauge& operator=(const MemoryGauge&) = delete;
+  ~MemoryGauge() { rest(); }
+
+  /// Zero if the driver does not say.
+  Bytes in_use(const Device& device);
+  /// Lets go of the driver.
+  void rest();
+
+ private:
+  std::optional<Library> nvml_;
+  bool started_ = false;
+};
+
+}  // namespace gpuslice::devices

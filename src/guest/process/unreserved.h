@@ -1,0 +1,50 @@
+// A slice with no limit has what other slices have not reserved, and shares that with others like it.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "guest/process/level.h"
+#include "state/slice_dir.h"
+
+namespace gpuslice::guest {
+
+/// It rests on the other slices' own records and ledgers, so nobody has a total to keep up.
+class Unreserved {
+ public:
+  /// `level` is the outermost slice's. A device is an index into `devices`.
+  Unreserved(const SliceDir& dir, Level& level, std::span<const Device> devices);
+
+  /// Nothing while nothing is reserved.
+  [[nodiscard]] std::optional<Bytes> size(size_t device);
+  /// What other slices with no limit have taken of it.
+  [[nodiscard]] Bytes used_by_others(size_t device);
+  [[nodiscard]] bool charge(size_t device, Bytes size);
+
+ private:
+  struct OnDevice {
+    Bytes reserved;
+    /// The ledger of each other slice with no limit, and the device's place in it.
+    std::vector<std::pair<std::string, size_t>> sharers;
+
+    [[nodiscard]] Bytes used(bool with_pending) const;
+  };
+  using View = std::vector<OnDevice>;
+  /// A slice that starts or changes marks the directory. One that ends does not, and only leaves more room.
+  enum class Freshness { kAnyStart, kAnyEnd, kNow };
+
+  std::shared_ptr<const View> view(Freshness freshness);
+  [[nodiscard]] View read() const;
+
+  const std::string directory_;
+  Level& level_;
+  const std::span<const Device> devices_;
+  std::mutex mutex_;
+  std::shared_ptr<const View> view_;
+  timespec changed_at_{};
+  Time read_at_ = kLongAgo;
+  Duration cost_{};
+};
+
+}  // namespace gpuslice::guest

@@ -1,0 +1,33 @@
+// A slice's processes, by the PIDs that the caller knows. Its locks name them only as their own namespaces do.
+#pragma once
+
+#include <map>
+
+#include "state/slice_dir.h"
+
+namespace gpuslice {
+
+struct Member {
+  pid_t pid = 0;
+  /// As the process itself, and its account in the ledger, number it.
+  pid_t own_pid = 0;
+};
+
+/// Reads /proc/locks once, so it serves one listing.
+class MemberFinder {
+ public:
+  MemberFinder();
+
+  /// With those of slices inside it, in order of PID. Those that the caller's namespace does not have are left out.
+  [[nodiscard]] std::vector<Member> members(const SliceDir& dir) const;
+  /// The processes that have signed the file; see File::sign.
+  [[nodiscard]] std::vector<pid_t> signers(ino_t inode) const;
+
+ private:
+  std::multimap<ino_t, pid_t> signers_;
+};
+
+/// With spaces between its words; empty if it has ended.
+std::string command_of(pid_t pid);
+
+}  // namespace gpuslice
