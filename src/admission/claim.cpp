@@ -28,7 +28,8 @@ bool is_same(const std::optional<Record>& decided, const Record& claimed) {
 
 enum class Result { kGranted, kWithdrawn, kLapsed };
 
-Result claim(const std::string& state_dir, const Transaction& transaction, Record record, Duration lease) {
+Result claim(const std::string& state_dir, const Transaction& transaction, Survey& survey, Record record,
+             Duration lease) {
   record.started = Clock::now();
   const struct {
     ClaimHead head;
@@ -38,7 +39,7 @@ Result claim(const std::string& state_dir, const Transaction& transaction, Recor
   const auto lapsed = [&] { return Clock::now() >= contents.head.lapses_at; };
 
   for (;; give_way()) {
-    const Survey survey(state_dir, transaction.slice, record.id);
+    survey.update(record.id);
     if (lapsed()) return Result::kLapsed;
     if (is_same(transaction.decide(survey.with_claims(), &record), record)) break;
     // A later claim that is in the way will see this one, and be withdrawn; or it has not, and will be granted.
@@ -46,6 +47,7 @@ Result claim(const std::string& state_dir, const Transaction& transaction, Recor
   }
   try {
     transaction.commit(record);
+    if (transaction.slice != 0 || transaction.parent != 0) Survey::mark_change(state_dir);
     if (!lapsed()) return Result::kGranted;
   } catch (const Error&) {
     transaction.undo();
@@ -59,18 +61,23 @@ Result claim(const std::string& state_dir, const Transaction& transaction, Recor
 }  // namespace
 
 bool settle(const std::string& state_dir, const Transaction& transaction) {
-  for (Duration lease = kFirstLease;; give_way()) {
-    std::optional<Record> decided;
-    {
-      const Survey survey(state_dir, transaction.slice);
-      survey.sweep();
-      decided = transaction.decide(survey.with_claims(), nullptr);
-      const bool contested = survey.with_claims().size() != survey.slices().size();
-      if (!decided && !(contested && transaction.decide(survey.slices(), nullptr))) return false;
+  Survey survey(state_dir, transaction.slice);
+  survey.sweep();
+  Duration lease = kFirstLease;
+  for (bool fresh = true;;) {
+    if (const std::optional<Record> decided = transaction.decide(survey.with_claims(), nullptr)) {
+      const Result result = claim(state_dir, transaction, survey, *decided, lease);
+      if (result == Result::kGranted) return true;
+      if (result == Result::kLapsed) lease = std::min(2 * lease, ClaimHead::kLongest);
+    } else if (survey.with_claims().size() == survey.slices().size() || !transaction.decide(survey.slices(), nullptr)) {
+      if (fresh) return false;
+      survey = Survey(state_dir, transaction.slice);  // what stands in the way may have ended
+      fresh = true;
+      continue;
     }
-    const Result result = decided ? claim(state_dir, transaction, *decided, lease) : Result::kWithdrawn;
-    if (result == Result::kGranted) return true;
-    if (result == Result::kLapsed) lease = std::min(2 * lease, ClaimHead::kLongest);
+    give_way();
+    survey.update();
+    fresh = false;
   }
 }
 

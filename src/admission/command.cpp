@@ -38,6 +38,7 @@ class Applicant {
     const std::vector<Waiter> waiters = queues ? read_waiters(state_dir) : std::vector<Waiter>();
     UnreservedUse use([&](const Device& device) { return gauge.in_use(device); });
     const SliceDir dir(surroundings_.enclosing ? surroundings_.enclosing->dir.path() : state_dir, request_.id);
+    choices_ = 0;
     std::optional<Admitted> admitted;
     settle(state_dir,
            {.decide = [&](auto slices, const Record* claimed) { return decide(slices, claimed, waiters, use); },
@@ -81,7 +82,10 @@ class Applicant {
     constexpr size_t kRoomForNumber = 8;
     std::string stem(base_name(command_).substr(0, kMaxNameLength - kRoomForNumber));
     std::replace_if(stem.begin(), stem.end(), std::not_fn(is_name_character), '_');
-    int number = 0;
+    // In a large burst, all would go on choosing the same number.
+    constexpr int kOrderlyChoices = 5;
+    constexpr uint64_t kSpread = 10'000;
+    uint64_t number = ++choices_ > kOrderlyChoices ? random_id() % kSpread : 0;
     do {
       name_ = fmt::format("{}-{}", stem.empty() ? "slice" : stem, ++number);
     } while (taken.contains(name_));
@@ -115,6 +119,7 @@ class Applicant {
   const Record wanted_;
   const std::string_view command_;
 
+  int choices_ = 0;
   // From the last decision.
   std::string name_;
   bool name_taken_ = false;

@@ -7,6 +7,7 @@
 
 #include "admission/posting.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "sched/masks.h"
 #include "state/ledger.h"
 
@@ -34,6 +35,7 @@ void place_masks(Record& record, std::span<const LiveSlice> slices) {
 }
 
 File create_slice(const SliceDir& dir, const Record& record, std::span<const Bytes> reserved) {
+  if (const auto outer = SliceDir::at(dir_name(dir.path()))) edit_record(*outer).as<Record>()->encloses.set(1);
   make_directory(dir.path(), 0755);
   // Locked before it is written, so that nobody takes it for a slice that has ended.
   const File file = File::try_create(dir.record(), 0644);

@@ -19,6 +19,8 @@ constexpr time_t kLongestCreation = 60;
 constexpr time_t kNoteLifetime = 600;
 constexpr size_t kLeastNoted = 64;
 
+constexpr std::string_view kMarkPrefix = "changed-v1.";
+
 auto seniority(const Record& record) { return std::pair(record.started, record.id); }
 
 std::vector<LiveSlice> read_claims(const std::string& state_dir) {
@@ -32,7 +34,7 @@ std::vector<LiveSlice> read_claims(const std::string& state_dir) {
       continue;
     try {
       const Record record = Record::read(file, name, sizeof head);
-      claims.push_back({{state_dir, record.id}, record, file.owner(), true});
+      claims.push_back({{state_dir, record.id}, record, true});
       if (head.parent != 0) claims.back().enclosing.push_back({.id = head.parent});
     } catch (const Error&) {
       continue;  // it is being written, and its maker has yet to look
@@ -63,51 +65,76 @@ void write_note(const std::string& state_dir, std::vector<uint64_t> ids) {
     unlink(draft.c_str());
 }
 
-/// A slice that is being made has no process yet either. Its record is locked before it is written.
-bool has_ended(const SliceDir& dir, const struct stat& directory) {
-  SliceKind kind{};
-  const bool written =
-      File::try_open(dir.record().c_str(), O_RDONLY).read(writable_bytes_of(kind), offsetof(Record, kind)) != 0;
-  if (written && (kind == SliceKind::kPod || kind == SliceKind::kStanding)) return false;
-  return (written || time(nullptr) - directory.st_mtime > kLongestCreation) && !dir.running();
-}
-
 }  // namespace
 
-Survey::Survey(const std::string& state_dir, uint64_t own_slice, uint64_t own_claim)
-    : state_dir_(state_dir), known_ended_(read_note(state_dir)) {
-  // A claim is removed after what it claimed has been written down. In this order, one of the two is seen.
-  std::vector<LiveSlice> claims = read_claims(state_dir);
-  Listing listing = list_slices(state_dir, known_ended_);
-  ended_ = std::move(listing.ended);
-  all_ = std::move(listing.slices);
-  if (own_slice != 0) std::erase_if(all_, [&](const LiveSlice& slice) { return slice.record.id == own_slice; });
-  slice_count_ = all_.size();
+Survey::Survey(std::string state_dir, uint64_t own_slice)
+    : state_dir_(std::move(state_dir)), own_slice_(own_slice), noted_(read_note(state_dir_)), read_(noted_) {
+  update();
+}
+
+void Survey::update(uint64_t own_claim) {
+  // A claim is removed after what it claimed has been written down and marked. In this order, one of the two is seen.
+  std::vector<LiveSlice> claims = read_claims(state_dir_);
+  std::vector<std::string> marks;
+  std::vector<uint64_t> ids;
+  for (const std::string& name : names_in(state_dir_, "")) {
+    if (const auto id = SliceDir::id_in_name(name)) ids.push_back(*id);
+    if (name.starts_with(kMarkPrefix)) marks.push_back(name);
+  }
+  std::vector<LiveSlice>& all = listing_.slices;
+  all.erase(all.begin() + static_cast<ptrdiff_t>(slice_count_), all.end());
+  listing_.unfinished.clear();
+  if (std::exchange(marks_, marks) != marks) {
+    listing_ = {};
+    read_ = noted_;
+  }
+
+  std::vector<SliceDir> dirs;
+  const std::vector<uint64_t> known = read_;
+  for (const uint64_t id : ids) {
+    if (id == own_slice_ || std::ranges::binary_search(known, id)) continue;
+    dirs.emplace_back(state_dir_, id);
+    read_.push_back(id);
+  }
+  list_slices(std::move(dirs), listing_);
+  for (const SliceDir& dir : listing_.unfinished) std::erase(read_, dir.id());
+  if (read_ != known) std::ranges::sort(read_);
+
+  slice_count_ = all.size();
   for (LiveSlice& claim : claims) {
     const auto granted = [&](const LiveSlice& slice) { return slice.record.id == claim.record.id; };
-    if (claim.record.id != own_claim && std::ranges::none_of(slices(), granted)) all_.push_back(std::move(claim));
+    if (claim.record.id != own_claim && std::ranges::none_of(slices(), granted)) all.push_back(std::move(claim));
   }
+}
+
+void Survey::mark_change(const std::string& state_dir) {
+  const std::string own = fmt::format("{}{}.", kMarkPrefix, geteuid());
+  const std::vector<std::string> earlier = names_in(state_dir, own);
+  const std::string path = fmt::format("{}/{}{:016x}", state_dir, own, random_id());
+  if (!File::try_create(path, 0644)) throw system_error("create", path);
+  for (const std::string& name : earlier) unlink(fmt::format("{}/{}", state_dir, name).c_str());
 }
 
 std::span<const LiveSlice> Survey::with_claims_before(const Record& claim) const {
   size_t count = slice_count_;
-  while (count < all_.size() && seniority(all_[count].record) < seniority(claim)) ++count;
-  return std::span(all_).first(count);
+  while (count < with_claims().size() && seniority(with_claims()[count].record) < seniority(claim)) ++count;
+  return with_claims().first(count);
 }
 
 void Survey::sweep() const {
   const Time deadline = Clock::now() + kLongestSweep;
-  std::vector<uint64_t> kept = known_ended_;
-  for (const SliceDir& dir : ended_) {
+  std::vector<uint64_t> noted = noted_;
+  const auto sweep = [&](const SliceDir& dir, time_t least_age) {
     struct stat status {};
-    if (lstat(dir.path().c_str(), &status) != 0) continue;
-    if (status.st_uid != geteuid() && geteuid() != 0) {
-      if (has_ended(dir, status)) kept.push_back(dir.id());
-    } else if (std::error_code raced; Clock::now() < deadline && has_ended(dir, status)) {
-      std::filesystem::remove_all(dir.path(), raced);
-    }
-  }
-  if (kept.size() >= known_ended_.size() + kLeastNoted) write_note(state_dir_, std::move(kept));
+    if (lstat(dir.path().c_str(), &status) != 0 || (least_age != 0 && time(nullptr) - status.st_mtime < least_age))
+      return true;
+    if (status.st_uid != geteuid() && geteuid() != 0) return noted.push_back(dir.id()), true;
+    if (std::error_code raced; !dir.running()) std::filesystem::remove_all(dir.path(), raced);
+    return Clock::now() < deadline;
+  };
+  for (size_t i = 0; i < listing_.ended.size() && sweep(listing_.ended[i], 0);) ++i;
+  if (noted.size() >= noted_.size() + kLeastNoted) write_note(state_dir_, noted);
+  for (size_t i = 0; i < listing_.unfinished.size() && sweep(listing_.unfinished[i], kLongestCreation);) ++i;
 }
 
 }  // namespace gpuslice::admission

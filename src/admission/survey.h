@@ -19,12 +19,17 @@ struct ClaimHead {
 
 class Survey {
  public:
-  /// It leaves out the slice and the claim with these IDs.
-  explicit Survey(const std::string& state_dir, uint64_t own_slice = 0, uint64_t own_claim = 0);
+  /// It leaves out the slice with the ID `own_slice`.
+  explicit Survey(std::string state_dir, uint64_t own_slice = 0);
 
-  [[nodiscard]] std::span<const LiveSlice> slices() const { return std::span(all_).first(slice_count_); }
+  /// Reads only what is new, so a slice that has ended may still count. It leaves out the claim with that ID.
+  void update(uint64_t own_claim = 0);
+  /// After a change that adds no name to the state directory, and before its claim is removed. Others then read it all.
+  static void mark_change(const std::string& state_dir);
+
+  [[nodiscard]] std::span<const LiveSlice> slices() const { return with_claims().first(slice_count_); }
   /// With claims, as if they had been granted.
-  [[nodiscard]] std::span<const LiveSlice> with_claims() const { return all_; }
+  [[nodiscard]] std::span<const LiveSlice> with_claims() const { return listing_.slices; }
   [[nodiscard]] std::span<const LiveSlice> with_claims_before(const Record& claim) const;
 
   /// Removes this user's ended slices, as many as it can quickly, and notes other users' so as to pass them over.
@@ -32,11 +37,14 @@ class Survey {
 
  private:
   std::string state_dir_;
-  /// The slices, then the claims from oldest to newest.
-  std::vector<LiveSlice> all_;
+  uint64_t own_slice_;
+  /// Its slices are followed by the claims, from oldest to newest.
+  Listing listing_;
   size_t slice_count_ = 0;
-  std::vector<SliceDir> ended_;
-  std::vector<uint64_t> known_ended_;
+  std::vector<std::string> marks_;
+  /// IDs, sorted: of other users' ended slices; and of those with all that have been read.
+  std::vector<uint64_t> noted_;
+  std::vector<uint64_t> read_;
 };
 
 inline uint64_t parent_of(const LiveSlice& slice) { return slice.enclosing.empty() ? 0 : slice.enclosing.front().id; }

@@ -6,18 +6,19 @@
 #include <algorithm>
 #include <cstring>
 
-#include "admission/survey.h"
-
 namespace gpuslice::admission {
 namespace {
 
-/// The first waiter looks this often, unless that would take more than a part of its time.
+/// The first waiter looks this often, or less often if that would take more than a part of its time.
 constexpr Duration kPoll = 80ms;
-constexpr int kPollSpacing = 80;
+constexpr Duration kLongestPoll = 160ms;
+constexpr int kPollSpacing = 150;
 /// It reads all waiters' files again after this many times as long as that takes.
 constexpr int kReadingSpacing = 400;
-/// The others sleep for one such period for each waiter before them, up to this.
-constexpr Duration kLongestSleep = 8s;
+/// The others sleep for longer the further back they are. A user's first sleeps little, since another user may stop or
+/// kill a whole sweep ahead of it.
+constexpr Duration kLongestSleep = 30s;
+constexpr Duration kLongestSleepOfUsersFirst = 1s;
 /// How many are told when they have moved up, so that they sleep for less.
 constexpr size_t kToldOfMoves = 2;
 
@@ -25,7 +26,8 @@ WaiterHead head_of(const Request& request, const std::string& name) {
   WaiterHead head{.terms = request,
                   .pid_namespace = own_pid_namespace(),
                   .pid = getpid(),
-                  .candidate_count = static_cast<uint32_t>(request.candidates.size())};
+                  .user = geteuid(),
+                  .candidate_count = request.candidates.size()};
   name.copy(head.name.data(), kMaxNameLength);
   return head;
 }
@@ -78,13 +80,15 @@ void PlaceInQueue::wait(Time deadline) {
 
   leads_ = false;
   const std::string path = ahead.back()->path();
+  const bool users_first = std::ranges::count(ahead, head_.user, &Waiter::user) == 0;
+  const auto place = static_cast<Duration::rep>(ahead.size());
   waiters = std::vector<Waiter>();
   gauge_.rest();
-  follow(path, ahead.size(), deadline);
+  follow(path, std::min(kPoll * place * place, users_first ? kLongestSleepOfUsersFirst : kLongestSleep), deadline);
 }
 
-void PlaceInQueue::follow(const std::string& path, size_t place, Time deadline) {
-  while (!sleep(std::min(kPoll * static_cast<int>(place), kLongestSleep), deadline)) {
+void PlaceInQueue::follow(const std::string& path, Duration period, Time deadline) {
+  while (!sleep(period, deadline)) {
     const std::optional<Waiter> before = Waiter::read(path);
     if (!before || before->stopped()) return;
   }
@@ -99,15 +103,15 @@ void PlaceInQueue::lead(const std::vector<Waiter>& waiters, Duration reading, Ti
     const Waiter* next = first_to_start(waiters);
     if (next != nullptr && next->request().id != request_.id) next->wake();
     if (next != nullptr || began > stale_at) return;
-    pause = std::clamp((Clock::now() - began) * kPollSpacing, kPoll, kLongestSleep);
+    pause = std::clamp((Clock::now() - began) * kPollSpacing, kPoll, kLongestPoll);
   }
 }
 
 const Waiter* PlaceInQueue::first_to_start(const std::vector<Waiter>& waiters) const {
-  const Survey survey(state_dir_);
+  const Listing listing = list_slices(state_dir_);
   UnreservedUse use([&](const Device& device) { return gauge_.in_use(device); });
   const Waiter* found = nullptr;
-  foresee(waiters, survey.with_claims(), use, [&](const Waiter& waiter, Room&, const Outcome& outcome) {
+  foresee(waiters, listing.slices, use, [&](const Waiter& waiter, Room&, const Outcome& outcome) {
     if (!outcome.chosen.empty() && !waiter.request().is_before(request_) && !waiter.stopped()) found = &waiter;
     return found == nullptr;
   });

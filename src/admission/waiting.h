@@ -22,7 +22,7 @@ class PlaceInQueue {
   [[nodiscard]] bool is_rival(const Waiter& waiter) const;
   /// True if it was woken.
   bool sleep(Duration length, Time deadline);
-  void follow(const std::string& path, size_t place, Time deadline);
+  void follow(const std::string& path, Duration period, Time deadline);
   void lead(const std::vector<Waiter>& waiters, Duration reading, Time deadline);
   /// The first that can start, of this command and those after it.
   [[nodiscard]] const Waiter* first_to_start(const std::vector<Waiter>& waiters) const;

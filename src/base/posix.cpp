@@ -41,8 +41,12 @@ File::~File() {
 
 File File::try_open(const char* path, int flags) noexcept { return try_follow(path, flags | O_NOFOLLOW); }
 
+File File::try_open_any(const char* path, int flags) noexcept {
+  return File(static_cast<int>(syscall(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC | O_NONBLOCK)));
+}
+
 File File::try_follow(const char* path, int flags) noexcept {
-  File file(static_cast<int>(syscall(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC | O_NONBLOCK)));
+  File file = try_open_any(path, flags);
   struct stat status {};
   if (file && (fstat(file.fd_, &status) != 0 || !S_ISREG(status.st_mode))) {
     errno = EINVAL;

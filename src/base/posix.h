@@ -30,6 +30,8 @@ class File {
   /// directory. The result is empty on failure, with errno set.
   static File try_open(const char* path, int flags) noexcept;
   static File try_follow(const char* path, int flags) noexcept;
+  /// It may be a directory or a pipe, from which `read` gets nothing.
+  static File try_open_any(const char* path, int flags) noexcept;
   static File open(const std::string& path, int flags);
   /// A new file with exactly this mode, whatever the umask. Empty on failure.
   static File try_create(const std::string& path, mode_t mode) noexcept;

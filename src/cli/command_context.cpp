@@ -51,9 +51,9 @@ const LiveSlice& own_slice(const std::vector<LiveSlice>& slices, const std::stri
   const auto slice = std::find_if(slices.begin(), slices.end(),
                                   [&](const LiveSlice& live) { return live.record.name() == trim(name); });
   if (slice == slices.end()) throw flag_error("slice", name, "none has that name; `gpuslice ps` lists them");
-  if (geteuid() != 0 && geteuid() != slice->owner) {
+  if (geteuid() != 0 && geteuid() != slice->owner()) {
     throw flag_error("slice", name,
-                     fmt::format("belongs to {}; only its owner or root can change it", user_name(slice->owner)));
+                     fmt::format("belongs to {}; only its owner or root can change it", user_name(slice->owner())));
   }
   return *slice;
 }

@@ -93,8 +93,8 @@ Json to_json(const Entry& entry) {
                        {"memory_used_bytes", entry.memory_of(member).count}});
   }
   return {{"name", slice.record.name()},
-          {"user", user_name(slice.owner)},
-          {"uid", slice.owner},
+          {"user", user_name(slice.owner())},
+          {"uid", slice.owner()},
           {"parent", slice.enclosing.empty() ? Json() : Json(slice.enclosing.front().name())},
           {"compute_cap_percent", percent_or_null(slice.cap())},
           {"compute_min_percent", minimum_or_null(slice.minimum())},
@@ -163,8 +163,8 @@ void add_rows(const Entry& entry, bool with_minimum, bool with_swap, std::vector
     const DeviceUse& use = entry.uses[i];
     const auto limit = slice.limit(device.uuid);
     const auto measured = [&](const std::string& text) { return is_masked(device) ? "-" : text; };
-    rows.push_back({slice.record.name(), user_name(slice.owner), device.id().substr(0, kShortId), to_string(use.memory),
-                    limit ? to_string(*limit) : "-",
+    rows.push_back({slice.record.name(), user_name(slice.owner()), device.id().substr(0, kShortId),
+                    to_string(use.memory), limit ? to_string(*limit) : "-",
                     measured(fmt::format("{}{:.0f}%", use.estimated ? "~" : "", use.compute * 100)),
                     slice.cap(device.uuid).whole() ? "-" : to_string(slice.cap(device.uuid)),
                     std::to_string(slice.outermost().weight.get()),

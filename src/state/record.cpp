@@ -27,24 +27,25 @@ std::optional<size_t> Record::find(const Device& device) const {
   return find(device.uuid);
 }
 
-Record Record::read(const File& file, const std::string& path, off_t offset) {
-  Record record{.extension_size = 0};
-  const size_t size = file.read(writable_bytes_of(record), offset);
-  const bool whole = record.extension_size != 0
-                         ? size >= std::min(offsetof(Record, minimums) + record.extension_size, sizeof record)
-                         : size == offsetof(Record, extension_size);
-  record.tag.require(kTag, path);
+void Record::require_sound(size_t size, const std::string& path) const {
+  const bool whole = extension_size != 0 ? size >= std::min(offsetof(Record, minimums) + extension_size, sizeof(Record))
+                                         : size == offsetof(Record, extension_size);
+  tag.require(kTag, path);
   const auto is_zero = [](const Setting<Fraction>& each) { return each.get().millionths == 0; };
   const bool sound =
-      whole && record.device_count >= 1 && record.device_count <= kMaxDevices && record.name_bytes.back() == '\0' &&
-      record.cap.get().millionths != 0 &&
-      std::none_of(record.device_caps.begin(), record.device_caps.begin() + record.device_count, is_zero) &&
-      std::ranges::all_of(record.minimums, [](const auto& each) { return each.get() <= kMostMinimums.millionths; }) &&
-      record.weight.get() >= 1 && record.weight.get() <= kMaxWeight && record.priority.get() <= Priority::kHigh;
-  const std::string name = sound ? record.name() : "";
-  if (name.empty() || !std::all_of(name.begin(), name.end(), is_name_character)) {
+      whole && device_count >= 1 && device_count <= kMaxDevices && name_bytes.back() == '\0' &&
+      cap.get().millionths != 0 && std::none_of(device_caps.begin(), device_caps.begin() + device_count, is_zero) &&
+      std::ranges::all_of(minimums, [](const auto& each) { return each.get() <= kMostMinimums.millionths; }) &&
+      weight.get() >= 1 && weight.get() <= kMaxWeight && priority.get() <= Priority::kHigh;
+  const std::string_view text = sound ? name_bytes.data() : "";
+  if (text.empty() || !std::all_of(text.begin(), text.end(), is_name_character)) {
     throw Error("{} is damaged", path);
   }
+}
+
+Record Record::read(const File& file, const std::string& path, off_t offset) {
+  Record record{.extension_size = 0};
+  record.require_sound(file.read(writable_bytes_of(record), offset), path);
   return record;
 }
 

@@ -80,9 +80,12 @@ struct Record {
   uint32_t extension_size = sizeof(uint32_t) * (kMaxDevices + 1) + sizeof(Time);
   /// The minimum on each device, in millionths.
   std::array<Setting<uint32_t>, kMaxDevices> minimums{};
-  /// When it was asked for, if it had to wait.
+  /// A slice has been made inside it.
+  Setting<uint32_t> encloses;
+  /// When it was asked for. It may then have had to wait.
   Time arrived;
 
+  [[nodiscard]] bool may_enclose() const { return extension_size < Record{}.extension_size || encloses.get() != 0; }
   [[nodiscard]] Time arrival() const { return arrived != Time{} ? arrived : started; }
   [[nodiscard]] std::string name() const { return name_bytes.data(); }
   [[nodiscard]] std::span<const SliceDevice> devices() const { return {device_array.data(), device_count}; }
@@ -92,6 +95,8 @@ struct Record {
   /// The same hardware, by whichever driver's name.
   [[nodiscard]] std::optional<size_t> find(const Device& device) const;
 
+  /// Throws unless these bytes, of which `size` were read, are a record.
+  void require_sound(size_t size, const std::string& path) const;
   /// A checked copy: the file may be another user's.
   static Record read(const File& file, const std::string& path, off_t offset = 0);
 };

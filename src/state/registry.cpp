@@ -1,5 +1,7 @@
 #include "state/registry.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 
 #include "base/error.h"
@@ -7,55 +9,54 @@
 namespace gpuslice {
 namespace {
 
-/// Whether the slice lasts with no process.
-bool stands(const File& record) {
-  SliceKind kind = SliceKind::kCommand;
-  (void)record.read(writable_bytes_of(kind), offsetof(Record, kind));
-  return kind == SliceKind::kPod || kind == SliceKind::kStanding;
-}
-
-bool is_damaged(const File& record) {
-  try {
-    if (std::byte first{}; record.read(writable_bytes_of(first)) != 0) Record::read(record, "");
-    return false;
-  } catch (const Error&) {
-    return true;
-  }
-}
-
-/// Every `run` does this twice for each slice, so it makes few system calls.
+/// Every `run` does this for each slice, so it makes few system calls.
 void collect(std::vector<SliceDir> dirs, const std::vector<Record>& enclosing, Listing& listing) {
   for (SliceDir& dir : dirs) {
-    const File file = File::try_open(dir.record().c_str(), O_RDONLY);
+    const File file = File::try_open_any(dir.record().c_str(), O_RDONLY | O_NOFOLLOW);
+    Record record{.extension_size = 0};
+    // A record is locked before it is written. So one that has contents, and then no lock, has ended.
+    const size_t size = file.read(writable_bytes_of(record));
+    if (size == 0) {
+      listing.unfinished.push_back(std::move(dir));
+      continue;
+    }
     const bool running = enclosing.empty() ? file.any_locked(0, INT64_MAX) : dir.running();
-    if (!file || !(running || stands(file))) {
-      if (!running) listing.ended.push_back(std::move(dir));
+    if (!running && record.kind != SliceKind::kPod && record.kind != SliceKind::kStanding) {
+      listing.ended.push_back(std::move(dir));
       continue;
     }
     try {
-      const bool may_enclose = running && dir.others_have_members(file);
-      const Record record = Record::read(file, dir.record());
-      listing.slices.push_back({dir, record, file.owner(), running, enclosing});
-      if (!may_enclose && enclosing.empty()) continue;
-      std::vector<Record> around{record};
-      around.insert(around.end(), enclosing.begin(), enclosing.end());
-      collect(SliceDir::all_in(dir.path()), around, listing);
+      record.require_sound(size, dir.record());
     } catch (const Error& error) {
-      // A record is locked before it is written, so it may have been caught empty.
-      if (running && is_damaged(file)) listing.damage.emplace_back(error.what());
+      if (running) listing.damage.emplace_back(error.what());
+      continue;
     }
+    listing.slices.push_back({std::move(dir), record, running, enclosing});
+    if (!running || !record.may_enclose()) continue;
+    std::vector<Record> around{record};
+    around.insert(around.end(), enclosing.begin(), enclosing.end());
+    collect(SliceDir::all_in(listing.slices.back().dir.path()), around, listing);
   }
 }
 
 }  // namespace
 
-Listing list_slices(const std::string& state_dir, std::span<const uint64_t> known_ended) {
-  std::vector<SliceDir> dirs = SliceDir::all_in(state_dir);
-  std::erase_if(dirs, [&](const SliceDir& dir) { return std::ranges::binary_search(known_ended, dir.id()); });
-  Listing listing;
-  listing.slices.reserve(2 * dirs.size());  // growing would copy every record
+void list_slices(std::vector<SliceDir> dirs, Listing& listing) {
+  constexpr size_t kSpare = 64;  // growing would copy every record
+  if (listing.slices.capacity() < listing.slices.size() + dirs.size())
+    listing.slices.reserve(2 * (listing.slices.size() + dirs.size()) + kSpare);
   collect(std::move(dirs), {}, listing);
+}
+
+Listing list_slices(const std::string& state_dir) {
+  Listing listing;
+  list_slices(SliceDir::all_in(state_dir), listing);
   return listing;
+}
+
+uid_t LiveSlice::owner() const {
+  struct stat status {};
+  return lstat(dir.path().c_str(), &status) == 0 ? status.st_uid : 0;
 }
 
 std::optional<Bytes> LiveSlice::limit(const Uuid& device) const {

@@ -16,12 +16,12 @@ namespace gpuslice {
 struct LiveSlice {
   SliceDir dir;
   Record record;
-  uid_t owner = 0;
   /// It has a process, or a slice inside it has.
   bool running = false;
   /// The slices that enclose it, innermost first.
   std::vector<Record> enclosing;
 
+  [[nodiscard]] uid_t owner() const;
   /// The tightest limit on one of its devices, its own or an enclosing slice's.
   [[nodiscard]] std::optional<Bytes> limit(const Uuid& device) const;
   [[nodiscard]] Fraction cap(const Uuid& device) const;
@@ -40,12 +40,15 @@ struct Listing {
   /// In no order: those that are running or standing, and pods' whether they are running or not.
   std::vector<LiveSlice> slices;
   std::vector<SliceDir> ended;
+  /// Those that are being made, or have no record that can be opened.
+  std::vector<SliceDir> unfinished;
   /// Why a running slice is left out.
   std::vector<std::string> damage;
 };
 
-/// Passes over the slices whose IDs are in `known_ended`, which is sorted.
-Listing list_slices(const std::string& state_dir, std::span<const uint64_t> known_ended = {});
+Listing list_slices(const std::string& state_dir);
+/// Adds the slices of these directories, and those inside them.
+void list_slices(std::vector<SliceDir> dirs, Listing& listing);
 
 class Registry {
  public:

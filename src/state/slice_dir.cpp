@@ -24,20 +24,25 @@ SliceDir::SliceDir(const std::string& within, uint64_t id)
 }
 
 std::optional<SliceDir> SliceDir::at(std::string_view path) {
-  const std::string_view name = base_name(path);
-  if (name.size() == path.size() || name.size() != kPrefix.size() + kIdDigits) return std::nullopt;
-  uint64_t id = 0;
-  std::from_chars(name.begin() + kPrefix.size(), name.end(), id, 16);
-  SliceDir dir(std::string(dir_name(path)), id);
+  const std::optional<uint64_t> id = id_in_name(base_name(path));
+  if (!id || base_name(path) == path) return std::nullopt;
+  SliceDir dir(std::string(dir_name(path)), *id);
   if (dir.path_ != path) return std::nullopt;
   return dir;
+}
+
+std::optional<uint64_t> SliceDir::id_in_name(std::string_view name) {
+  uint64_t id = 0;
+  const bool named = name.size() == kPrefix.size() + kIdDigits && name.starts_with(kPrefix) &&
+                     std::from_chars(name.begin() + kPrefix.size(), name.end(), id, 16).ptr == name.end();
+  return named ? std::optional(id) : std::nullopt;
 }
 
 std::vector<SliceDir> SliceDir::all_in(const std::string& path) {
   std::vector<SliceDir> dirs;
   if (const auto outer = at(path); outer && outer->lineage().size() >= kMaxDepth) return dirs;
   for (const std::string& name : names_in(path, kPrefix)) {
-    if (auto dir = at(fmt::format("{}/{}", path, name))) dirs.push_back(std::move(*dir));
+    if (const auto id = id_in_name(name)) dirs.emplace_back(path, *id);
   }
   return dirs;
 }
@@ -74,17 +79,10 @@ std::set<pid_t> SliceDir::all_members() const {
   return pids;
 }
 
-bool SliceDir::has_members(const File& file) const noexcept {
-  return file.any_locked(first_byte(), first_byte() + (off_t{1} << kPidBits));
-}
-
-bool SliceDir::others_have_members(const File& file) const noexcept {
-  return file.any_locked(0, first_byte()) || file.any_locked(first_byte() + (off_t{1} << kPidBits), INT64_MAX);
-}
-
 bool SliceDir::running() const {
   const File file = File::try_open(membership_file_.c_str(), O_RDONLY);
-  return has_members(file) || (others_have_members(file) && std::ranges::any_of(all_in(path_), &SliceDir::running));
+  return file.any_locked(first_byte(), first_byte() + (off_t{1} << kPidBits)) ||
+         (file.any_locked(0, INT64_MAX) && std::ranges::any_of(all_in(path_), &SliceDir::running));
 }
 
 }  // namespace gpuslice

@@ -38,6 +38,7 @@ class SliceDir {
   /// Nothing if the path is not named like a slice's directory.
   static std::optional<SliceDir> at(std::string_view path);
 
+  static std::optional<uint64_t> id_in_name(std::string_view name);
   /// Those directly inside a directory.
   static std::vector<SliceDir> all_in(const std::string& path);
 
@@ -59,9 +60,6 @@ class SliceDir {
   [[nodiscard]] std::vector<pid_t> members() const;
   /// With them.
   [[nodiscard]] std::set<pid_t> all_members() const;
-  /// Whether it has any; and whether another slice under its outermost one has. `file` is `membership_file`.
-  [[nodiscard]] bool has_members(const File& file) const noexcept;
-  [[nodiscard]] bool others_have_members(const File& file) const noexcept;
   /// Whether it, or a slice inside it, has any.
   [[nodiscard]] bool running() const;
 

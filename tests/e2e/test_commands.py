@@ -56,12 +56,11 @@ def test_a_broken_driver_is_named_and_the_cpu_is_not_taken_instead(cuda, opencl)
 
 
 def test_ps(cuda):
-    process = cuda.hold("--name a --device 1 --memory 1G --compute 12.5% --weight 300 --priority High")
+    cuda.hold("--name a --device 1 --memory 1G --compute 12.5% --weight 300 --priority High")
     entry = cuda.slices()["a"]
     assert entry.pop("user")
     assert entry.pop("uid") == (cuda.state.stat().st_uid)
-    assert process.pid in entry.pop("processes")
-    assert [each["pid"] for each in entry.pop("process_details")] == entry["processes"]
+    assert [each["pid"] for each in entry.pop("process_details")] == entry.pop("processes") != []
     assert entry == {
         "name": "a",
         "parent": None,

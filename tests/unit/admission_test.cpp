@@ -26,7 +26,7 @@ std::vector<LiveSlice> running(const std::vector<Job>& jobs, int tick) {
     if (!job.runs_at(tick)) continue;
     Record record{.id = job.request.id, .device_count = 1, .arrived = job.request.arrived};
     record.device_array[0] = {kDevice, Setting(job.request.candidates[0].limit)};
-    slices.push_back({{"", record.id}, record, 0, true});
+    slices.push_back({{"", record.id}, record, true});
   }
   return slices;
 }

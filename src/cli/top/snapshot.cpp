@@ -86,7 +86,7 @@ Snapshot Watcher::look() {
       if (!index) continue;
       const Uuid& uuid = slice.record.devices()[*index].device.uuid;
       const DeviceUse& use = uses[*index];
-      views[i].tenants.push_back({slice.record.name(), slice.record.name(), user_name(slice.owner), use,
+      views[i].tenants.push_back({slice.record.name(), slice.record.name(), user_name(slice.owner()), use,
                                   slice.limit(uuid), slice.cap(uuid), slice.outermost().weight.get(),
                                   slice.outermost().priority.get(), slice.swappable(), slice.suspended(),
                                   !is_masked(device), extend(i, slice.record.id, use.compute)});
