@@ -1,5 +1,5 @@
 add_library(gpuslice_core STATIC
-  base/clock.cpp base/delegation.cpp base/device.cpp base/error.cpp base/format.cpp base/host_memory.cpp
+  base/clock.cpp base/delegation.cpp base/detach.cpp base/device.cpp base/error.cpp base/format.cpp base/host_memory.cpp
   base/installation.cpp base/kept_file.cpp base/posix.cpp base/text.cpp base/units.cpp
   sched/backlog.cpp sched/fair_share.cpp sched/load_estimator.cpp sched/masks.cpp sched/peers.cpp sched/scheduler.cpp
   state/environment.cpp state/ledger.cpp state/members.cpp state/meter.cpp state/record.cpp state/registry.cpp

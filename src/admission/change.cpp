@@ -117,7 +117,7 @@ class Growth {
   Request request_;
   devices::MemoryGauge gauge_;
   UnreservedUse use_{[this](const Device& device) {
-    return gauge_.in_use(device) - held_by(slice_, slice_.record.find(device).value_or(0)).resident;
+    return gauge_(device) - held_by(slice_, slice_.record.find(device).value_or(0)).resident;
   }};
   std::optional<Error> shortage_;
 };

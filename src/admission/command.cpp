@@ -1,4 +1,6 @@
 // Admitting the slice of a command.
+#include <unistd.h>
+
 #include <algorithm>
 #include <functional>
 #include <unordered_set>
@@ -7,9 +9,13 @@
 #include "admission/claim.h"
 #include "admission/records.h"
 #include "admission/waiting.h"
+#include "base/detach.h"
 
 namespace gpuslice::admission {
 namespace {
+
+/// So that a quick answer comes before the job's own output.
+constexpr Duration kNoticePatience = 2ms;
 
 void require_swappable(const Surroundings& surroundings, const Settings& settings) {
   if (surroundings.enclosing) {
@@ -31,12 +37,12 @@ class Applicant {
             std::string_view command)
       : surroundings_(surroundings), settings_(settings), request_(request), wanted_(wanted), command_(command) {}
 
-  std::optional<Admitted> attempt(devices::MemoryGauge& gauge) {
+  std::optional<Admitted> attempt(const Gauge& gauge) {
     const std::string& state_dir = surroundings_.registry.path();
     const auto takes_room = [](const Candidate& candidate) { return candidate.limit.count != 0; };
     const bool queues = request_.minimum.millionths != 0 || std::ranges::any_of(request_.candidates, takes_room);
     const std::vector<Waiter> waiters = queues ? read_waiters(state_dir) : std::vector<Waiter>();
-    UnreservedUse use([&](const Device& device) { return gauge.in_use(device); });
+    UnreservedUse use(gauge);
     const SliceDir dir(surroundings_.enclosing ? surroundings_.enclosing->dir.path() : state_dir, request_.id);
     choices_ = 0;
     std::optional<Admitted> admitted;
@@ -59,6 +65,22 @@ class Applicant {
     const std::string cause = fmt::format("{}; {}", figures_, advice);
     if (!asked) return Error("{}: {}", settings_.flags.limits_source, cause);
     return flag_error(of_time ? "--min-compute" : "--memory", *asked, cause);
+  }
+
+  /// After it was admitted: looks again, with the slice there, at what is in use.
+  void reconsider(const Gauge& gauge) {
+    UnreservedUse use(gauge);
+    for (const Candidate& candidate : request_.candidates)
+      use.on(candidate.device, Survey(surroundings_.registry.path()).slices(), nullptr);
+    const Survey others(surroundings_.registry.path(), request_.id);
+    Room room(others.slices(), 0, use);
+    const Outcome outcome = room.place(request_);
+    if ((lack_ = outcome.lack) == Lack::kMemoryInUse) figures_ = room.describe(request_, outcome);
+  }
+
+  void warn_of_memory_in_use() const {
+    if (lack_ == Lack::kMemoryInUse)
+      say(shortage("starting, though it may run out; --wait would wait for that memory").what());
   }
 
   [[nodiscard]] Lack lack() const { return lack_; }
@@ -135,7 +157,7 @@ Admitted wait_for_room(Applicant& applicant, const std::string& state_dir, const
   const Time deadline = timeout ? request.arrived + *timeout : Time::max();
   for (;;) {
     place.wait(deadline);
-    std::optional<Admitted> admitted = applicant.attempt(gauge);
+    std::optional<Admitted> admitted = applicant.attempt(std::ref(gauge));
     if (!admitted && Clock::now() < deadline) continue;
     place.hand_on();
     if (admitted) return std::move(*admitted);
@@ -171,13 +193,22 @@ Admitted admit(const Surroundings& surroundings, const SliceFlags& flags, std::s
 
   devices::MemoryGauge gauge;
   Applicant applicant(surroundings, settings, request, wanted, command);
-  std::optional<Admitted> at_once = applicant.attempt(gauge);
+  // NVML takes tens of milliseconds to start. Where its answer can only lead to a notice, the job does not wait for it.
+  // A namespace's first process would inherit the helper as a child.
+  const bool only_for_notice = request.waits == 0 && request.parent == 0 && getpid() != 1 &&
+                               (request.takes_all != 0 || request.candidates.size() == 1);
+  std::optional<Admitted> at_once =
+      applicant.attempt([&](const Device& device) { return only_for_notice ? Bytes{} : gauge(device); });
   if (!at_once && request.waits == 0)
     throw applicant.shortage(flags.settings.limits.empty() ? "ask for less, or add --wait" : "ask for less");
   Admitted slice =
       at_once ? std::move(*at_once) : wait_for_room(applicant, surroundings.registry.path(), request, timeout, gauge);
-  if (applicant.lack() == Lack::kMemoryInUse)
-    say(applicant.shortage("starting, though it may run out; --wait would wait for that memory").what());
+  const auto is_gauged = [](const Candidate& each) { return each.limit.count != 0 && each.device.cpu == 0; };
+  if (only_for_notice && applicant.lack() == Lack::kNothing && std::ranges::any_of(request.candidates, is_gauged)) {
+    const auto look = [&] { applicant.reconsider(std::ref(gauge)), applicant.warn_of_memory_in_use(); };
+    detach({}, look, kNoticePatience);
+  }
+  applicant.warn_of_memory_in_use();
   const Device& first = slice.record.devices().front().device;
   if (flags.devices.empty() && first.cpu != 0 && !surroundings.enclosing) {
     say(fmt::format("no GPU found; using the OpenCL CPU device {}", printable(first.name())));

@@ -109,7 +109,7 @@ void PlaceInQueue::lead(const std::vector<Waiter>& waiters, Duration reading, Ti
 
 const Waiter* PlaceInQueue::first_to_start(const std::vector<Waiter>& waiters) const {
   const Listing listing = list_slices(state_dir_);
-  UnreservedUse use([&](const Device& device) { return gauge_.in_use(device); });
+  UnreservedUse use(std::ref(gauge_));
   const Waiter* found = nullptr;
   foresee(waiters, listing.slices, use, [&](const Waiter& waiter, Room&, const Outcome& outcome) {
     if (!outcome.chosen.empty() && !waiter.request().is_before(request_) && !waiter.stopped()) found = &waiter;

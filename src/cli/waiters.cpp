@@ -15,7 +15,7 @@ std::vector<WaiterView> view_waiters(const std::string& state_dir) {
   if (waiters.empty()) return {};
   const Survey survey(state_dir);
   devices::MemoryGauge gauge;
-  UnreservedUse use([&](const Device& device) { return gauge.in_use(device); });
+  UnreservedUse use(std::ref(gauge));
   std::optional<MemberFinder> finder;
   std::map<uint64_t, size_t> places;
   std::vector<WaiterView> views;

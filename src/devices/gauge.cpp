@@ -10,7 +10,7 @@
 
 namespace gpuslice::devices {
 
-Bytes MemoryGauge::in_use(const Device& device) {
+Bytes MemoryGauge::operator()(const Device& device) {
   if (is_masked(device)) {
     const PciAddress place{device.pci >> 16U, device.pci & 0xffffU};
     Bytes used;

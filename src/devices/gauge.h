@@ -16,7 +16,7 @@ class MemoryGauge {
   ~MemoryGauge() { rest(); }
 
   /// Zero if the driver does not say.
-  Bytes in_use(const Device& device);
+  Bytes operator()(const Device& device);
   /// Lets go of the driver.
   void rest();
 

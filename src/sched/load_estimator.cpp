@@ -26,7 +26,8 @@ void LoadEstimator::note_demand(Time now, Duration elapsed, bool has_work) {
   if (demand_ < kLull) measured_saturated_ = false;
 
   const bool plainly_light = duty_cycle_ < kDense && unbroken_ < kUnbrokenSamples;
-  const bool expired = now - concluded_at_ > (plainly_light ? kLightValidity : kValidity);
+  const Duration validity = plainly_light ? kLightValidity : kValidity;
+  const bool expired = now - concluded_at_ > (newly_light_ ? kFirstLightValidity : validity);
   if (saturated_ && !unsure_ && (expired || !measured_saturated_)) doubt();
 }
 
@@ -36,6 +37,7 @@ void LoadEstimator::doubt() {
 }
 
 void LoadEstimator::conclude(Time now, double duty_cycle) {
+  newly_light_ = duty_cycle < kDense && (duty_cycle_ >= kDense || !measured_saturated_);
   concluded_at_ = now;
   duty_cycle_ = duty_cycle;
   unsure_ = false;

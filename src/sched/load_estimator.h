@@ -35,6 +35,8 @@ class LoadEstimator {
   bool unsure_ = true;
   /// The duty cycle was measured while it was saturated, and there has been no lull since.
   bool measured_saturated_ = false;
+  /// Only one measurement says that it is light.
+  bool newly_light_ = false;
   Time concluded_at_ = kLongAgo;
   Duration exclusive_{};
   Duration exclusive_busy_{};

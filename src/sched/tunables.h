@@ -65,6 +65,8 @@ constexpr Duration kMaxProbe = 60ms;
 /// How long a duty cycle is believed, and how long if it is light and samples bear that out.
 constexpr Duration kValidity = 2s;
 constexpr Duration kLightValidity = 10s;
+/// A dense job that pauses during its probe looks light, so one such finding is soon checked.
+constexpr Duration kFirstLightValidity = 200ms;
 /// Among others that fill the device, about one sample in thirty finds a light job idle.
 constexpr uint64_t kUnbrokenSamples = 200;
 

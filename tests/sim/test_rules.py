@@ -89,6 +89,7 @@ RULES = {
         ("saturation has hysteresis", "? kStaysSaturated", "? kBecomesSaturated", "*"),
         ("a dense job is slow to be cleared", "if ((turns_light || !unsure_) && exclusive_ < kRevision) return;", "", "Weights.HoldForAJobThatIsOnlyJust*"),
         ("a probe starts afresh", "saturated_ && !was_saturated", "false", "HostBound.AFewLaunches*"),
+        ("a first light finding is checked", "newly_light_ ? kFirstLightValidity : validity", "validity", "HostBound.APauseDuring*"),
         ("a lull brings a probe", "if (demand_ < kLull) measured_saturated_ = false;", "", "HostBound.AfterALull*"),
         ("a light job is left alone", "? kLightValidity", "? kValidity", "HostBound.JobsThatFill*"),
         ("unless it is always busy", "&& unbroken_ < kUnbrokenSamples", "", "HostBound.JobsThatTurn*"),

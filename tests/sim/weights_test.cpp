@@ -196,6 +196,20 @@ TEST(HostBound, AFewLaunchesAtTheStartAreNoPartOfTheFirstProbe) {
   EXPECT_NEAR(load.duty_cycle(), 0.9, 0.01);
 }
 
+TEST(HostBound, APauseDuringItsProbeDoesNotClearAJobForLong) {
+  sched::LoadEstimator load;
+  Time now;
+  const auto until_probed = [&] {
+    const Time began = now;
+    while (!load.saturated() || !load.unsure()) load.note_demand(now += 1ms, 1ms, true);
+    while (load.unsure()) load.note_exclusive(now, 1ms, {});
+    return now - began;
+  };
+  until_probed();
+  EXPECT_LT(until_probed(), 300ms);
+  EXPECT_GT(until_probed(), 5s);
+}
+
 TEST(HostBound, AStretchOnTheHostDoesNotEndAJobsTurns) {
   const Job training{.kernels = 40,
                      .kernel = 1ms,

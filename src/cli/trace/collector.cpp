@@ -3,17 +3,15 @@
 
 #include <cxxabi.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include <csignal>
-#include <filesystem>
 #include <fstream>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <thread>
 
+#include "base/detach.h"
 #include "cli/commands.h"
 #include "state/registry.h"
 #include "state/trace_ring.h"
@@ -155,18 +153,6 @@ class Collector {
   std::set<std::pair<uint32_t, uint32_t>> known_;
 };
 
-/// It keeps stderr, to say that the disk is full, and nothing else that the command's caller may wait on.
-void leave_caller(int kept) {
-  setsid();
-  for (const int ignored : {SIGXFSZ, SIGPIPE}) (void)signal(ignored, SIG_IGN);
-  std::vector<int> all;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd"))
-    all.push_back(std::stoi(entry.path().filename()));
-  for (const int fd : all) {
-    if (fd != kept && fd != STDERR_FILENO) close(fd);
-  }
-}
-
 }  // namespace
 
 File open_trace(const std::string& path) {
@@ -189,19 +175,7 @@ File open_trace(const std::string& path) {
 
 void start_collector(const SliceDir& dir, const Record& record, File file, const std::string& path) {
   Collector collector(dir, record, std::move(file), path);
-  // Forked twice, so that the command has no child that it does not know of.
-  const auto old_handler = signal(SIGCHLD, SIG_DFL);
-  const pid_t child = fork();
-  if (child == 0) {
-    leave_caller(collector.fd());
-    const pid_t grandchild = fork();
-    if (grandchild == 0) collector.run();
-    _exit(grandchild < 0 ? 1 : 0);
-  }
-  int status = 0;
-  if (child < 0 || waitpid(child, &status, 0) < 0 || status != 0)
-    throw Error("--trace: cannot start a process to write it");
-  (void)signal(SIGCHLD, old_handler);
+  if (!detach({collector.fd()}, [&] { collector.run(); })) throw Error("--trace: cannot start a process to write it");
 }
 
 }  // namespace gpuslice::cli

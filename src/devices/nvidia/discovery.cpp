@@ -44,7 +44,7 @@ void add_nvidia_devices(Inventory& inventory) {
   if (nvml) inventory.nvml_library = nvml.path();
 
   MemoryGauge gauge;
-  for (const CudaDevice& each : cuda_census(cuda)) inventory.add(each.device, gauge.in_use(each.device));
+  for (const CudaDevice& each : cuda_census(cuda)) inventory.add(each.device, gauge(each.device));
 }
 
 }  // namespace gpuslice::devices
