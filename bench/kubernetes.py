@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Measure gpuslice-node on the cluster of tests/cluster/cluster.sh, with 8 PoCL devices. Needs no GPU."""
+"""Measure gpuslice-node on the cluster of tests/cluster/cluster.sh, with 8 PoCL devices: kubernetes.py [CHECK]..."""
 
 import importlib
 import json
@@ -169,10 +169,41 @@ def schedule() -> Json:
     return {"placed": len(claims), "seconds": round(took), "devices_used": len(memory), "overcommitted": len(over)}
 
 
+#: Sends 100 reviews a second for 20 s. Each pod asks for an amount that is new, one time in ten.
+REVIEWER = """
+import http.client, json, ssl, time
+client = http.client.HTTPSConnection("127.0.0.1", 9443, context=ssl._create_unverified_context())
+client.connect()
+client.sock.setsockopt(6, 1, 1)
+began = time.monotonic()
+for number in range(2000):
+    limits = {"nvidia.com/gpu": "1", "nvidia.com/gpumem": str(100 + number // 10)}
+    pod = {"metadata": {}, "spec": {"containers": [{"name": "main", "resources": {"limits": limits}}]}}
+    due = began + number / 100
+    time.sleep(max(0, due - time.monotonic()))
+    request = {"uid": "1", "kind": {"kind": "Pod"}, "namespace": "default", "object": pod}
+    client.request("POST", "/mutate", json.dumps({"request": request}))
+    assert json.load(client.getresponse())["response"]["patch"]
+    print(1000 * (time.monotonic() - due))
+"""
+
+
+def webhook() -> Json:
+    """From when each review is due until its answer has been read."""
+    keys = inside("printenv", "HOME").strip() + "/pki"
+    with node("webhook", "--listen-address=127.0.0.1:9443", f"--tls-dir={keys}"):
+        time.sleep(2)
+        times = [float(line) for line in inside("python3", "-c", REVIEWER).split()]
+    p99 = statistics.quantiles(times, n=100)[98]
+    return {"reviews": len(times), "median_ms": round(statistics.median(times), 2), "p99_ms": round(p99, 2)}
+
+
 def main() -> None:
     subprocess.run([SCRIPT, "up"], check=True, stdout=sys.stderr)
     try:
-        for check in (allocate, schedule):
+        for check in (webhook, allocate, schedule):
+            if sys.argv[1:] and check.__name__ not in sys.argv:
+                continue
             print(json.dumps({"check": check.__name__, **check()}), flush=True)
     finally:
         subprocess.run([SCRIPT, "down"], check=True)

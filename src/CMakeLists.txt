@@ -37,7 +37,7 @@ add_library(gpuslice_admission STATIC
   admission/survey.cpp admission/waiting.cpp)
 target_link_libraries(gpuslice_admission PUBLIC gpuslice_devices)
 
-add_library(gpuslice_container STATIC container/edits.cpp)
+add_library(gpuslice_container STATIC container/cdi_spec.cpp container/edits.cpp)
 target_compile_definitions(gpuslice_container PUBLIC GPUSLICE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gpuslice_container PUBLIC gpuslice_devices PRIVATE nlohmann_json::nlohmann_json)
 
@@ -113,7 +113,7 @@ target_link_libraries(gpuslice_residency_client PRIVATE gpuslice_core gpuslice_v
 add_guest(gpuslice_preload libgpuslice.so $<TARGET_OBJECTS:gpuslice_residency_client>
   guest/nvidia/rm/fixed_room.cpp guest/nvidia/rm/ioctl_hook.cpp guest/nvidia/rm/objects.cpp
   guest/nvidia/rm/rdma.cpp guest/nvidia/rm/time_slices.cpp guest/pacing/device_pacer.cpp guest/pacing/monitor.cpp
-  guest/process/connect_hook.cpp guest/process/dlopen_hook.cpp guest/process/exec_hooks.cpp
+  guest/process/compat_driver.cpp guest/process/connect_hook.cpp guest/process/dlopen_hook.cpp guest/process/exec_hooks.cpp
   guest/process/getenv_hook.cpp guest/process/hami.cpp guest/process/hsa_hook.cpp guest/process/library_choice.cpp
   guest/process/process_slice.cpp guest/process/signals.cpp guest/process/slice_files.cpp
   guest/process/slice_paths.cpp guest/process/trace.cpp guest/process/unreserved.cpp)
@@ -128,6 +128,7 @@ add_stand_in(gpuslice_cuda libcuda.so.1 ${real_cuda}
   guest/nvidia/swap/backing.cpp guest/nvidia/swap/chunks.cpp guest/nvidia/swap/handle_handlers.cpp
   guest/nvidia/swap/heap_handlers.cpp guest/nvidia/swap/heaps.cpp guest/nvidia/swap/mover.cpp
   guest/nvidia/swap/sharing.cpp guest/nvidia/swap/store.cpp guest/nvidia/swap/swap.cpp)
+set_target_properties(gpuslice_cuda PROPERTIES INSTALL_RPATH "$ORIGIN:$ORIGIN/node")
 add_stand_in(gpuslice_nvml libnvidia-ml.so.1 ${real_nvml} guest/nvidia/nvml/exports.cpp)
 target_compile_options(gpuslice_nvml PRIVATE -Wno-deprecated-declarations)
 

@@ -15,18 +15,26 @@ import grpc
 from harness import Metrics
 
 
-def container_command(allocation, command):
-    """Runs `command` as a runtime would: with this machine's files as its image, and what Allocate returned."""
+def container_command(allocation, command, image=(), uid=None):
+    """Runs `command` as a runtime would: with this machine's files as its image, and what Allocate returned.
+
+    `image` has more of bwrap's words, which change those files.
+    """
     words = ["bwrap", "--unshare-pid", "--die-with-parent"]
+    for directory in ("/etc", "/.gpuslice"):
+        words += ["--perms", "0755", "--dir", directory]
     for path in [*Path("/").iterdir(), *Path("/etc").iterdir()]:
         if path.is_symlink():
             words += ["--symlink", os.readlink(path), path]
         elif path.name not in ("etc", "proc", "ld.so.preload"):
             words += ["--dev-bind", path, path]
+    words += image
     for mount in allocation.mounts:
         words += ["--ro-bind" if mount.read_only else "--bind", mount.host_path, mount.container_path]
     for name, value in allocation.variables.items():
         words += ["--setenv", name, value]
+    if uid is not None:
+        command = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups", *command]
     return [*words, "--proc", "/proc", *command]
 
 
@@ -72,6 +80,7 @@ class Kubelet:
         places = {
             "KUBELET_DIR": self.directory,
             "GPUSLICE_DATA_DIR": self.data,
+            "CDI_DIR": self.machine.home / "cdi",
             "LISTEN_ADDRESS": f"127.0.0.1:{self.port}",
         }
         variables = {name: str(value) for name, value in (places | (variables or {})).items()}
@@ -124,14 +133,14 @@ class Kubelet:
         devices = [{"resource": self.announcement.resource, "ids": [each]} for each in ids]
         self.pods.pods.add(name=name, name_space="team", containers=[{"name": "main", "devices": devices}])
 
-    def container(self, allocation, command):
-        return self.machine.spawn(container_command(allocation, command))
+    def container(self, allocation, command, **options):
+        return self.machine.spawn(container_command(allocation, command, **options))
 
-    def get(self, path):
+    def get(self, path, host="127.0.0.1"):
         """The status and the text."""
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            with opener.open(f"http://127.0.0.1:{self.port}{path}", timeout=20) as response:
+            with opener.open(f"http://{host}:{self.port}{path}", timeout=20) as response:
                 return response.status, response.read().decode()
         except urllib.error.HTTPError as error:
             return error.code, ""

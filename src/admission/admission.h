@@ -53,6 +53,8 @@ struct PodRequest {
 
 /// Replaces any earlier slice with that ID.
 void admit_pod(const Registry& registry, const PodRequest& request);
+/// Writes a record that has been damaged or removed again.
+void restore(const SliceDir& dir, const Record& record);
 /// Does nothing if the slice is gone.
 void rename(const SliceDir& dir, const std::string& name);
 /// Reserves memory that is offered to Kubernetes, while the returned file lasts.

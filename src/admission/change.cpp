@@ -152,7 +152,7 @@ std::optional<std::string> change(const Registry& registry, const std::vector<Li
   const Settings settings(flags);
   const LiveSlice* outer = enclosing(slices, slice);
   const Record wanted = changed(slice, outer, settings);
-  const Ledger ledger = Ledger::open(slice.dir.ledger());
+  const Ledger ledger = Ledger::open(slice.ledger());
   require_paceable(slice, ledger, settings);
   const Mapping mapping = edit_record(slice.dir);
   Record& record = *mapping.as<Record>();

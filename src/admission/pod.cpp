@@ -57,6 +57,15 @@ void admit_pod(const Registry& registry, const PodRequest& request) {
     throw Error(*refusal);
 }
 
+void restore(const SliceDir& dir, const Record& record) {
+  // In place where it can be, since running processes have it mapped.
+  File file = File::try_open(dir.record().c_str(), O_RDWR);
+  if (!file) file = File::try_create(dir.record(), 0644);
+  const size_t size = record.extension_size != 0 ? sizeof record : offsetof(Record, extension_size);
+  if (!file.write(bytes_of(record).first(size)) || ftruncate(file.fd(), static_cast<off_t>(size)) != 0)
+    throw system_error("mend", dir.record());
+}
+
 void rename(const SliceDir& dir, const std::string& name) {
   if (access(dir.record().c_str(), W_OK) == 0) set_name(*edit_record(dir).as<Record>(), name);
 }

@@ -1,10 +1,14 @@
 // gpuslice cdi
-#include <filesystem>
+#include <unistd.h>
 
+#include <filesystem>
+#include <thread>
+
+#include "base/detach.h"
 #include "cli/command_context.h"
 #include "cli/commands.h"
 #include "cli/report.h"
-#include "container/edits.h"
+#include "container/cdi_spec.h"
 
 namespace gpuslice::cli {
 namespace {
@@ -14,6 +18,14 @@ namespace fs = std::filesystem;
 constexpr std::string_view kKind = "gpuslice.local/slice";
 
 std::string spec_link(const SliceDir& dir) { return dir.path() + "/spec"; }
+
+/// Until the slice is removed.
+void keep_ledger_copy(const SliceDir& dir) {
+  constexpr Duration kPeriod = 250ms;
+  dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDERR_FILENO);
+  container::LedgerCopy copy;
+  for (fs::current_path("/"); fs::exists(dir.record()); std::this_thread::sleep_for(kPeriod)) copy.refresh(dir);
+}
 
 void remove_slice(const CommandContext& context, const std::string& name) {
   const std::vector<LiveSlice> slices = context.registry().list();
@@ -44,6 +56,7 @@ void cdi(const CdiOptions& options) {
       admit(context.surroundings(inventory), options.slice, "container", SliceKind::kStanding);
   try {
     const container::Libraries libraries(fs::absolute(options.data_dir), inventory);
+    container::make_ledger_private(slice.dir);
     libraries.link(slice.dir);
     std::vector<Device> devices;
     for (const SliceDevice& entry : slice.record.devices()) devices.push_back(entry.device);
@@ -52,13 +65,16 @@ void cdi(const CdiOptions& options) {
     // With no limit, now or after `set`, it must see what others have reserved.
     edits.mounts.push_back({std::string(kContainerNeighbours), context.registry().path(), true});
     const fs::path spec = fs::absolute(options.spec_dir) / fmt::format("gpuslice-slice-{}.json", slice.record.name());
-    fs::create_directories(spec.parent_path());
     fs::create_symlink(spec, spec_link(slice.dir));
-    container::write_cdi_spec(spec, kKind, slice.record.name(), edits, libraries.hook());
+    container::CdiSpec contents;
+    contents.add(edits);
+    contents.add_hook(libraries);
+    contents.write(spec, kKind, slice.record.name());
   } catch (const std::exception& error) {
     fs::remove_all(slice.dir.path());
     throw Error("cdi: {}; run it as root, or give --spec-dir and --data-dir", printable(error.what()));
   }
+  detach({}, [&] { keep_ledger_copy(slice.dir); });
   print_text(fmt::format("{}={}\n", kKind, slice.record.name()));
 }
 

@@ -3,12 +3,12 @@
 #include <unistd.h>
 
 #include <filesystem>
-#include <fstream>
-#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/installation.h"
 #include "base/text.h"
+#include "state/environment.h"
+#include "state/ledger.h"
 #include "state/shared_table.h"
 
 namespace gpuslice::container {
@@ -26,14 +26,28 @@ std::string inside(std::string_view host_path) {
 
 void Edits::add_slice(const SliceDir& dir, const std::vector<Device>& devices) {
   mounts.push_back({inside(dir.path()), dir.path(), true});
-  mounts.push_back({inside(dir.path()) + "/ledger", dir.ledger()});
+  mounts.push_back(
+      {inside(dir.path()) + "/ledger", fs::exists(dir.private_ledger()) ? dir.private_ledger() : dir.ledger()});
   mounts.push_back({inside("libraries"), dir.path() + "/libraries", true});
-  mounts.push_back({"/etc/ld.so.preload", dir.path() + "/ld.so.preload", true});
+  for (const char* list : {"/etc/ld.so.preload", "/etc/ld-nix.so.preload"})
+    mounts.push_back({list, dir.path() + "/ld.so.preload", true});
   std::vector<std::string> tables{swap_path(dir.state_dir())};
   for (const Device& device : devices) tables.push_back(turns_path(dir.state_dir(), device));
   for (const std::string& table : tables) {
     open_table_file(table);
     mounts.push_back({inside(table), current_table(table)});
+  }
+  // These replace the image's own values, so there are no more than needed. With several GPUs, a pod's own
+  // CUDA_VISIBLE_DEVICES means something, and a CUDA_DEVICE_ORDER that is not valid hides them all the same.
+  for (const Device& device : devices) {
+    if ((device.apis & kCuda) != 0) {
+      variables["CUDA_DEVICE_ORDER"] = kHidden;
+      if (devices.size() == 1) variables["CUDA_VISIBLE_DEVICES"] = kHidden;
+    } else if (is_masked(device)) {
+      variables["ROCR_VISIBLE_DEVICES"] = kHidden;
+    } else {
+      variables["OCL_ICD_VENDORS"] = variables["OCL_ICD_FILENAMES"] = kHidden;
+    }
   }
 }
 
@@ -69,39 +83,46 @@ Libraries::Libraries(const std::string& data_dir, const devices::Inventory& inve
 std::string Libraries::hook() const { return fmt::format("{}/{}", host_dir_, kHookName); }
 
 void Libraries::link(const SliceDir& dir) const {
-  fs::permissions(dir.ledger(), static_cast<fs::perms>(0666));  // a container may run as any user
+  const auto put = [](const std::string& target, const fs::path& link) {
+    make_directory(link.parent_path(), 0755);
+    if (!fs::is_symlink(link)) fs::create_symlink(target, link);
+  };
   // A container that restarts after an upgrade must get the libraries that its links were made for.
-  fs::create_directory_symlink(host_dir_, dir.path() + "/libraries");
-  std::string preload;
+  put(host_dir_, dir.path() + "/libraries");
+  const fs::path lib = dir.lib();
+  make_directory(lib, 0755);
   for (const std::string& name : names_) {
-    if (name != kHookName)
-      fs::create_symlink(fmt::format("{}/libraries/{}", kContainerStateDir, name), dir.lib() + "/" + name);
+    const std::string target = fmt::format("{}/libraries/{}", kContainerStateDir, name);
+    if (name == GPUSLICE_REAL_CUDA) {
+      put(target, lib / "node" / name);
+      put(std::string(kCompatDriver), lib / "compat" / name);
+    } else if (name != kHookName) {
+      put(target, lib / name);
+    }
   }
   // The stand-ins are preloaded because nothing can put them on the first process's search path.
+  std::string preload;
   for (const std::string_view name : {kPreloadName, kCudaName, kNvmlName}) {
     if (names_.contains(std::string(name))) preload += fmt::format("{}/lib/{}\n", inside(dir.path()), name);
   }
-  File::create(dir.path() + "/ld.so.preload", std::as_bytes(std::span(preload)), preload.size());
+  const std::string path = dir.path() + "/ld.so.preload";
+  File list = File::try_open(path.c_str(), O_RDWR);
+  if (!list) list = File::create(path, {}, preload.size());
+  if (!list.write(std::as_bytes(std::span(preload))) || ftruncate(list.fd(), static_cast<off_t>(preload.size())) != 0)
+    throw system_error("write", path);
 }
 
-void write_cdi_spec(const std::string& path, std::string_view kind, const std::string& name, const Edits& edits,
-                    const std::string& hook) {
-  using Json = nlohmann::json;
-  Json changes{{"hooks", Json::array({{{"hookName", "createContainer"}, {"path", hook}}})}};
-  for (const auto& [variable, value] : edits.variables) changes["env"].push_back(fmt::format("{}={}", variable, value));
-  for (const Edits::Path& mount : edits.mounts) {
-    changes["mounts"].push_back({{"hostPath", mount.host},
-                                 {"containerPath", mount.container},
-                                 {"options", Json::array({"bind", mount.read_only ? "ro" : "rw"})}});
-  }
-  for (const Edits::Path& node : edits.device_nodes)
-    changes["deviceNodes"].push_back({{"path", node.container}, {"hostPath", node.host}});
-  const Json spec{{"cdiVersion", "0.5.0"},
-                  {"kind", kind},
-                  {"devices", Json::array({{{"name", name}, {"containerEdits", changes}}})}};
-  const std::string draft = path + ".draft";
-  if (!(std::ofstream(draft) << spec << std::flush)) throw system_error("write", draft);
-  fs::rename(draft, path);
+void make_ledger_private(const SliceDir& dir) {
+  make_directory(dir.private_dir(), 0700);
+  fs::rename(dir.ledger(), dir.private_ledger());
+  fs::permissions(dir.private_ledger(), static_cast<fs::perms>(0666));
+  Ledger::create(dir.ledger());
+}
+
+void LedgerCopy::refresh(const SliceDir& dir) {
+  if (!fs::exists(dir.private_ledger())) return;
+  if (!copy_) copy_ = File::open(dir.ledger(), O_RDWR);
+  Ledger::snapshot(dir.private_ledger()).publish(copy_);
 }
 
 }  // namespace gpuslice::container

@@ -16,7 +16,8 @@ struct Edits {
     bool read_only = false;
   };
 
-  /// Mounts the slice, and the files through which it shares these devices.
+  /// Mounts the slice, and the files through which it shares these devices. Hides the devices from programs that do not
+  /// load the guests.
   void add_slice(const SliceDir& dir, const std::vector<Device>& devices);
 
   std::map<std::string, std::string> variables;
@@ -32,7 +33,7 @@ class Libraries {
   Libraries(const std::string& data_dir, const devices::Inventory& inventory);
 
   /// Fills the slice's lib directory, and writes its ld.so.preload. Their paths are the container's.
-  /// Opens its ledger to every user.
+  /// What is already there is kept.
   void link(const SliceDir& dir) const;
   [[nodiscard]] std::string hook() const;
 
@@ -41,8 +42,16 @@ class Libraries {
   std::set<std::string> names_;
 };
 
-/// With one device, which runtimes call KIND=NAME. A runtime never sees half of the file.
-void write_cdi_spec(const std::string& path, std::string_view kind, const std::string& name, const Edits& edits,
-                    const std::string& hook);
+/// Moves a new slice's ledger to where only its containers and its maker can write it.
+void make_ledger_private(const SliceDir& dir);
+
+/// Keeps the copy of such a ledger, which other users of the host read.
+class LedgerCopy {
+ public:
+  void refresh(const SliceDir& dir);
+
+ private:
+  File copy_;
+};
 
 }  // namespace gpuslice::container

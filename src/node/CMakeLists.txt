@@ -1,6 +1,6 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(node_libraries REQUIRED IMPORTED_TARGET
-  grpc++ protobuf yaml-cpp libcurl prometheus-cpp-core cpp-httplib)
+  grpc++ protobuf yaml-cpp libcrypto prometheus-cpp-core cpp-httplib)
 find_program(protoc protoc REQUIRED)
 find_program(grpc_plugin grpc_cpp_plugin REQUIRED)
 
@@ -19,8 +19,9 @@ target_compile_options(gpuslice_kubelet_api PRIVATE -w -O0)
 target_link_libraries(gpuslice_kubelet_api PUBLIC PkgConfig::node_libraries)
 
 add_executable(gpuslice-node
-  api_server.cpp claims.cpp container.cpp device_plugin.cpp dra.cpp fleet.cpp main.cpp metrics.cpp options.cpp
-  pod_slices.cpp pods.cpp split.cpp)
+  api_server.cpp claims.cpp container.cpp device_plugin.cpp dra.cpp driver_watch.cpp fleet.cpp http.cpp main.cpp
+  metrics.cpp nvidia_spec.cpp options.cpp pod_slices.cpp pods.cpp quantity.cpp split.cpp tables.cpp unenforced.cpp
+  webhook/asks.cpp webhook/server.cpp webhook/translation.cpp)
 target_compile_options(gpuslice-node PRIVATE -O1)
 target_link_libraries(gpuslice-node PRIVATE gpuslice_admission gpuslice_container gpuslice_kubelet_api
                       CLI11::CLI11 nlohmann_json::nlohmann_json)

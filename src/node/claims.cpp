@@ -1,11 +1,10 @@
 #include "node/claims.h"
 
 #include <algorithm>
-#include <charconv>
-#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
+#include "node/quantity.h"
 #include "sched/masks.h"
 
 namespace gpuslice::node {
@@ -13,23 +12,10 @@ namespace {
 
 std::string device_name(const Card& card) { return lower(card.id); }
 
-/// A Kubernetes quantity. Unlike our own sizes, "1G" is decimal there.
-double parse_quantity(const std::string& text) {
-  double value = 0;
-  const char* end = std::from_chars(text.data(), text.data() + text.size(), value).ptr;
-  const std::string_view suffix = end;
-  if (suffix.empty()) return value;
-  if (suffix == "m") return value / 1000;
-  const size_t power = std::string_view(suffix.ends_with('i') ? "KMGTPE" : "kMGTPE").find(suffix.front());
-  if (power == std::string_view::npos || suffix.size() > 2)
-    throw Error("cannot read the quantity '{}'", printable(text));
-  return value * std::pow(suffix.ends_with('i') ? 1024 : 1000, power + 1);
-}
-
 std::optional<double> consumed(const Json& result, const std::string& capacity) {
   const Json all = result.value("consumedCapacity", Json::object());
   for (const std::string& name : {capacity, fmt::format("{}/{}", kDriverName, capacity)}) {
-    if (all.contains(name)) return parse_quantity(all[name]);
+    if (all.contains(name)) return parse_quantity(all[name].get<std::string>());
   }
   return std::nullopt;
 }

@@ -14,6 +14,8 @@ namespace api = v1beta1;
 using grpc::ServerContext;
 using grpc::Status;
 
+constexpr std::string_view kContainerKind = "gpuslice.local/container";
+
 template <class List>
 Key key_of(const List& ids) {
   return {ids.begin(), ids.end()};
@@ -65,9 +67,12 @@ class Calls final : public api::DevicePlugin::Service {
 
   Status ListAndWatch(ServerContext* context, const api::Empty*, grpc::ServerWriter<api::Listing>* writer) override {
     ++watchers_;
-    for (uint64_t sent = 0; !context->IsCancelled(); std::this_thread::sleep_for(100ms)) {
-      const uint64_t generation = node_.fleet.generation();
-      if (std::exchange(sent, generation) != generation && !writer->Write(listing())) break;
+    std::optional<std::string> sent;
+    for (uint64_t seen = 0; !context->IsCancelled(); std::this_thread::sleep_for(100ms)) {
+      const uint64_t generation = node_.fleet.generation() + node_.slices.generation();
+      if (std::exchange(seen, generation) == generation) continue;
+      const api::Listing now = listing();
+      if (std::exchange(sent, now.SerializeAsString()) != now.SerializeAsString() && !writer->Write(now)) break;
     }
     --watchers_;
     return Status::OK;
@@ -88,7 +93,7 @@ class Calls final : public api::DevicePlugin::Service {
       std::vector<Grant> grants;
       for (const api::Ids& container : request->containers()) grants.push_back(split_.grant(key_of(container.ids())));
       for (const Grant& grant : grants) node_.slices.release_ids(grant.key);
-      for (const Grant& grant : grants) describe(node_.slices.ensure(grant), *reply->add_containers());
+      for (const Grant& grant : grants) allocate(grant, *reply->add_containers());
     });
   }
 
@@ -96,17 +101,49 @@ class Calls final : public api::DevicePlugin::Service {
   Status PreStartContainer(ServerContext*, const api::Ids* container, api::Empty*) override {
     return answer([&] {
       const Key ids = key_of(container->ids());
-      if (!node_.slices.has(ids)) node_.slices.ensure(split_.grant(ids));
+      if (!node_.slices.check(ids)) node_.slices.ensure(split_.grant(ids));
+      // Its virtual devices may be those of an earlier split, and the driver may have changed since.
+      Grant grant{ids};
+      for (const Card& card : node_.fleet.cards()) {
+        if (std::ranges::any_of(ids, [&](const std::string& id) { return id.starts_with(card.id); }))
+          grant.parts.push_back({&card});
+      }
+      if (uses_cdi() && !grant.parts.empty()) write_spec(grant);
     });
   }
 
  private:
+  [[nodiscard]] bool uses_cdi() const { return node_.options.lists_by(kByAnnotation | kByCri); }
+
+  /// Returns its device's name.
+  std::string write_spec(const Grant& grant) const {
+    CdiSpec spec = driver_spec(node_.options, grant);
+    if (!grant.parts.front().card->mig) spec.add_hook(node_.slices.libraries());
+    const std::string name = fmt::format("{:016x}", id_of(grant.key));
+    spec.write(node_.slices.spec_path(grant.key), kContainerKind, name);
+    return fmt::format("{}={}", kContainerKind, name);
+  }
+
+  /// The slice never comes through CDI, which a runtime may ignore.
+  void allocate(const Grant& grant, api::Allocations::Container& container) const {
+    Edits edits = node_.slices.ensure(grant);
+    if (node_.options.lists_by(kByVariable | kByMounts)) tell_nvidia_runtime(node_.options, grant, edits);
+    describe(edits, container);
+    if (!uses_cdi()) return;
+    const std::string device = write_spec(grant);
+    if (node_.options.lists_by(kByCri)) container.add_cdi_devices()->set_name(device);
+    if (node_.options.lists_by(kByAnnotation))
+      (*container.mutable_annotations())[fmt::format("{}gpuslice_{:016x}", node_.options.annotation_prefix,
+                                                     id_of(grant.key))] = device;
+  }
+
   [[nodiscard]] api::Listing listing() const {
+    const Key withheld = split_.withheld(node_.slices.all());
     api::Listing list;
     for (const auto& [id, card] : split_.virtual_devices()) {
       api::Listing::Device& device = *list.add_devices();
       device.set_id(id);
-      device.set_health(card->healthy ? "Healthy" : "Unhealthy");
+      device.set_health(card->healthy && !withheld.contains(id) ? "Healthy" : "Unhealthy");
       if (card->numa) device.mutable_topology()->add_nodes()->set_id(*card->numa);
     }
     return list;
@@ -122,7 +159,7 @@ class DevicePlugin final : public Service {
   explicit DevicePlugin(const Node& node)
       : node_(node),
         split_(node.options, node.fleet),
-        directory_(node.options.kubelet_dir + "/device-plugins/"),
+        directory_(node.options.plugin_dir + "/"),
         socket_(fmt::format("gpuslice-{:08x}.sock", static_cast<uint32_t>(stable_hash(node.options.resource_name)))) {
     listen();
   }

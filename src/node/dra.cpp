@@ -15,16 +15,8 @@ namespace fs = std::filesystem;
 using grpc::ServerContext;
 using grpc::Status;
 
-constexpr std::string_view kResources = "/apis/resource.k8s.io/v1";
 /// A kubelet that starts deletes its node's ResourceSlices, so ours are looked for this often.
 constexpr Duration kCheckPeriod = 3s;
-
-/// Names go into paths, here and on the API server.
-const std::string& checked(const std::string& name) {
-  if (name.empty() || name.front() == '.' || !std::all_of(name.begin(), name.end(), is_name_character))
-    throw Error("'{}' is not a Kubernetes name", printable(name.substr(0, 80)));
-  return name;
-}
 
 class Registration final : public pluginregistration::Registration::Service {
  public:
@@ -80,17 +72,19 @@ class Calls final : public api::DRAPlugin::Service {
   }
 
   [[nodiscard]] std::string spec_path(const api::Claims::Claim& claim) const {
-    return fmt::format("{}/gpuslice-claim-{}.json", node_.options.cdi_dir, checked(claim.uid()));
+    return fmt::format("{}/gpuslice-claim-{}.json", node_.options.cdi_dir, checked_name(claim.uid()));
   }
 
   void prepare(const api::Claims::Claim& name, api::Prepared::Claim& result) {
-    const Json claim = server_.get(fmt::format("{}/namespaces/{}/resourceclaims/{}", kResources,
-                                               checked(name.name_space()), checked(name.name())));
+    const Json claim = server_.get(fmt::format("{}/namespaces/{}/resourceclaims/{}", kResourceApi,
+                                               checked_name(name.name_space()), checked_name(name.name())));
     if (claim.is_null() || claim.at("metadata").at("uid") != name.uid()) throw Error("it no longer exists");
-    const Edits edits = node_.slices.ensure(read_claim(node_.options, node_.fleet, claim));
-
-    fs::create_directories(node_.options.cdi_dir);
-    write_cdi_spec(spec_path(name), kCdiKind, name.uid(), edits, node_.slices.libraries().hook());
+    const Grant grant = read_claim(node_.options, node_.fleet, claim);
+    const Edits edits = node_.slices.ensure(grant);
+    CdiSpec spec = driver_spec(node_.options, grant);
+    spec.add(edits);
+    spec.add_hook(node_.slices.libraries());
+    spec.write(spec_path(name), kCdiKind, name.uid());
     for (const Json& allocated : our_results(claim)) {
       api::Prepared::Device& device = *result.add_devices();
       const std::string request = allocated.at("request");
@@ -139,7 +133,7 @@ class Dra final : public Service {
 
   /// Those of devices that an earlier process had, and this one has not.
   void withdraw_absent() {
-    const std::string all = fmt::format("{}/resourceslices", kResources);
+    const std::string all = fmt::format("{}/resourceslices", kResourceApi);
     const Json ours = server_.get(
         fmt::format("{}?fieldSelector=spec.nodeName={},spec.driver={}", all, node_.options.node_name, kDriverName));
     if (ours.is_null()) return;
@@ -154,7 +148,7 @@ class Dra final : public Service {
   void publish(const Card& card, bool changed) {
     const std::string& node = node_.options.node_name;
     const std::string name = pool_name(node_.options, card);
-    const std::string all = fmt::format("{}/resourceslices", kResources);
+    const std::string all = fmt::format("{}/resourceslices", kResourceApi);
     Json slice = server_.get(all + "/" + name);
     const bool exists = !slice.is_null();
     if (exists && !changed) return;

@@ -25,6 +25,7 @@ Fleet::Fleet(const Options& options) : options_(options), inventory_(devices::di
     if (device.cpu == 0 || options.allow_cpu) cards_.emplace_back(device.id(), std::to_string(i), device);
   }
   if (nvml_ && NVML(nvmlInit_v2)() == NVML_SUCCESS) add_nvidia_details();
+  keep_chosen();
   for (Card& card : cards_) {
     if (const auto place = inventory_.places.find(card.id); place != inventory_.places.end())
       locate_hsa(card, place->second);
@@ -32,6 +33,24 @@ Fleet::Fleet(const Options& options) : options_(options), inventory_(devices::di
       throw Error("--device-split-count and --device-memory-scaling leave each part of {} less than 1 MiB", card.id);
   }
   if (options.oversubscribed()) require_swap();
+}
+
+/// A cluster's nodes share their settings, so a selector that names none of this node's devices is no error.
+void Fleet::keep_chosen() {
+  if (options_.devices.empty()) return;
+  const auto names = [](const std::string& selector, const Card& card) {
+    const bool is_index = selector.size() <= 3 && selector.find_first_not_of("0123456789") == std::string::npos;
+    if (is_index) return card.index == selector || card.index.starts_with(selector + ":");
+    return card.index == selector || lower(card.id).starts_with(lower(selector)) ||
+           lower(card.id).substr(4).starts_with(lower(selector));
+  };
+  for (const std::string& selector : options_.devices) {
+    if (std::ranges::none_of(cards_, [&](const Card& card) { return names(selector, card); }))
+      say(fmt::format("--devices '{}': this node has no such device", printable(selector)));
+  }
+  cards_.remove_if([&](const Card& card) {
+    return std::ranges::none_of(options_.devices, [&](const std::string& selector) { return names(selector, card); });
+  });
 }
 
 Bytes Fleet::advertised(const Card& card) const {
@@ -126,7 +145,9 @@ bool Fleet::answers(const Card& card) const {
   if (result != NVML_SUCCESS) return result == NVML_ERROR_NOT_SUPPORTED;
   if (action.nvmlReturn == NVML_SUCCESS) return action.value.uiVal == NVML_GPU_RECOVERY_ACTION_NONE;
   nvmlMemory_t memory{};
-  return NVML(nvmlDeviceGetMemoryInfo)(card.handle, &memory) != NVML_ERROR_GPU_IS_LOST;
+  const nvmlReturn_t sized = NVML(nvmlDeviceGetMemoryInfo)(card.handle, &memory);
+  // The parent of MIG instances, and a GPU with no memory of its own, do not say.
+  return sized == NVML_SUCCESS || sized == NVML_ERROR_NO_PERMISSION || sized == NVML_ERROR_NOT_SUPPORTED;
 }
 
 void Fleet::check_health() {

@@ -51,6 +51,7 @@ class Fleet {
   [[nodiscard]] uint64_t generation() const { return generation_; }
 
  private:
+  void keep_chosen();
   void add_nvidia_details();
   void add_instances(nvmlDevice_t parent, unsigned index);
   void locate(Card& card) const;

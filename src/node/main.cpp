@@ -1,69 +1,82 @@
 // gpuslice-node
+#include <sys/auxv.h>
+#include <unistd.h>
+
 #include <csignal>
 
-#include "devices/inventory.h"
+#include "node/chore.h"
+#include "node/driver_watch.h"
 #include "node/metrics.h"
+#include "node/webhook/server.h"
 
 namespace gpuslice::node {
 namespace {
 
-constexpr timespec kTick{.tv_nsec = Duration(200ms).count()};
+constexpr Duration kTick = 200ms;
 /// A kubelet that starts ends pods with init containers unless their devices are back when it admits them.
-constexpr timespec kEagerTick{.tv_nsec = Duration(20ms).count()};
+constexpr Duration kEagerTick = 20ms;
 constexpr Duration kSlowTick = 1s;
 constexpr Duration kStuckAfter = 60s;
 
-/// Something that is tried again and again, and whose failure is logged only when it changes.
-class Chore {
- public:
-  template <class Body>
-  void attempt(Body body) {
-    try {
-      body();
-      failure_.clear();
-    } catch (const std::exception& error) {
-      if (std::exchange(failure_, error.what()) != failure_) say(failure_ + "; trying again");
-    }
-  }
-
- private:
-  std::string failure_;
-};
-
-void serve(const Options& options) {
-  const Registry registry(options.state_dir);
+sigset_t ending_signals() {
   sigset_t ending;
   sigemptyset(&ending);
   for (const int number : {SIGTERM, SIGINT}) sigaddset(&ending, number);
-  pthread_sigmask(SIG_BLOCK, &ending, nullptr);
-  (void)signal(SIGPIPE, SIG_IGN);
+  return ending;
+}
 
+/// False if a signal has asked this process to end.
+bool rest() {
+  const sigset_t ending = ending_signals();
+  const timespec length{.tv_nsec = kTick.count()};
+  return sigtimedwait(&ending, nullptr, &length) < 0;
+}
+
+/// Returns true if the node's devices have changed.
+bool serve_node(const Options& options) {
+  const Registry registry(options.state_dir);
   Fleet fleet(options);
   if (fleet.cards().empty()) {
     const std::string_view problem = "found no GPU; with no GPU, --allow-cpu offers OpenCL CPU devices";
     if (options.fail_on_init_error) throw Error("{}, and --fail-on-init-error=false waits", problem);
-    say(fmt::format("{}; offering nothing", problem));
+    say(fmt::format("{}; offering nothing until one appears", problem));
   }
   PodSlices slices(options, fleet, registry);
   const Node node{options, fleet, slices};
   const std::unique_ptr<Service> service = options.mode == Mode::kDra ? serve_dra(node) : serve_device_plugin(node);
-  std::atomic<Time> ticked_at{Clock::now()};
-  const Monitoring monitoring(
-      node, registry, [&] { return Clock::now() - ticked_at.load() < kStuckAfter; }, [&] { return service->ready(); });
+  UnenforcedWatch unenforced(options);
+  DriverWatch drivers(options, fleet);
+  // It waits for nothing outside this process, so if it stops, a restart would help.
+  std::atomic<Time> tended_at{Clock::now()};
+  const HttpListener monitoring = serve_monitoring(
+      node, unenforced, [&] { return Clock::now() - tended_at.load() < kStuckAfter; },
+      [&] { return service->ready(); });
 
-  Chore tending;
-  Chore reconciling;
-  Chore checking;
-  Time slow_at = kLongAgo;
-  do {
-    ticked_at = Clock::now();
-    tending.attempt([&] { service->tend(); });
-    if (Clock::now() - slow_at < kSlowTick) continue;
-    slow_at = Clock::now();
-    checking.attempt([&] { fleet.check_health(); });
-    reconciling.attempt([&] { slices.reconcile(list_owners(options)); });
-  } while (sigtimedwait(&ending, nullptr, service->ready() ? &kTick : &kEagerTick) < 0);
+  const Chore serving([&] { return service->tend(), service->ready() ? kTick : kEagerTick; }, kEagerTick);
+  const Chore checking([&] { return fleet.check_health(), kSlowTick; }, kSlowTick);
+  const Chore reconciling([&] { return slices.reconcile(list_owners(options)), kSlowTick; }, kSlowTick);
+  const Chore tending([&] { return tended_at = Clock::now(), slices.tend(), kSlowTick; }, kSlowTick);
+  const Chore reporting([&] { return unenforced.look(slices.all()), kSlowTick; }, kSlowTick);
+  while (rest()) {
+    const DriverWatch::Change change = drivers.look();
+    if (change == DriverWatch::Change::kKernelModule)
+      throw Error("NVIDIA's kernel module has changed; ending, to be started again with its libraries");
+    if (change == DriverWatch::Change::kDevices) return true;
+  }
   say("stopping; running pods keep their slices");
+  return false;
+}
+
+void serve(const Options& options, char** words) {
+  const sigset_t ending = ending_signals();
+  pthread_sigmask(SIG_BLOCK, &ending, nullptr);
+  (void)signal(SIGPIPE, SIG_IGN);
+  if (options.mode == Mode::kWebhook) return webhook::serve(options, rest);
+  if (!serve_node(options)) return;
+  // Drivers list their devices only once in a process.
+  say("the node's devices have changed; starting again");
+  execv(reinterpret_cast<const char*>(getauxval(AT_EXECFN)), words);
+  throw system_error("start", "again");
 }
 
 }  // namespace
@@ -73,7 +86,7 @@ int main(int argc, char** argv) {
   constexpr int kFailed = 125;
   try {
     gpuslice::devices::answer_if_asked({argv, static_cast<size_t>(argc)});
-    if (const auto options = gpuslice::node::read_options(argc, argv)) gpuslice::node::serve(*options);
+    if (const auto options = gpuslice::node::read_options(argc, argv)) gpuslice::node::serve(*options, argv);
     return 0;
   } catch (const std::exception& error) {
     gpuslice::say(error.what());

@@ -6,6 +6,8 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
+#include <nlohmann/json.hpp>
+
 #include "state/use.h"
 
 namespace gpuslice::node {
@@ -16,7 +18,10 @@ using prometheus::Labels;
 class Page {
  public:
   /// A name that ends in _total is a counter.
-  void add(const std::string& name, const char* help, const Labels& labels, double value) {
+  void add(const std::string& name, const char* help, Labels labels, double value) {
+    // One label that is not UTF-8 would fail the whole scrape.
+    for (auto& [key, text] : labels)
+      text = Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace));
     if (name.ends_with("_total")) {
       prometheus::BuildCounter().Name("gpuslice_" + name).Help(help).Register(registry_).Add(labels).Increment(value);
     } else {
@@ -56,23 +61,23 @@ void add_slice(Page& page, const Labels& labels, const LiveSlice& slice, const U
            static_cast<double>(use.refusals));
 }
 
-std::string scrape(const Node& node, const Registry& registry) {
-  const auto owned = node.slices.owned();
-  std::vector<LiveSlice> slices = registry.list();
-  for (const auto& [id, entry] : owned) {  // those with no process are not in the list
-    const File file = File::try_open(entry.first.record().c_str(), O_RDONLY);
-    const auto same = [wanted = id](const LiveSlice& slice) { return slice.record.id == wanted; };
-    if (file && std::none_of(slices.begin(), slices.end(), same))
-      slices.push_back({entry.first, Record::read(file, entry.first.record())});
+std::string scrape(const Node& node, const UnenforcedWatch& unenforced) {
+  std::map<uint64_t, Owner> owners;
+  size_t damaged = 0;
+  for (const PodSlice& slice : node.slices.all()) {
+    if (slice.owner) owners.emplace(slice.dir.id(), *slice.owner);
+    if (!slice.damage.empty()) ++damaged;
   }
+  const std::vector<LiveSlice> slices = list_slices(node.options.state_dir).slices;
 
   Page page;
+  page.add("damaged_slices", "Pods' slices whose files could not be mended", {}, static_cast<double>(damaged));
   std::map<const Card*, DeviceUse> totals;
   for (const LiveSlice& slice : slices) {
     if (slice.record.kind == SliceKind::kAdvert || !slice.enclosing.empty()) continue;
+    if (slice.record.kind == SliceKind::kPod && !slice.running && !owners.contains(slice.record.id)) continue;
     const std::vector<DeviceUse> uses = read_use(slice);
-    const auto found = owned.find(slice.record.id);
-    const Owner owner = found != owned.end() ? found->second.second : Owner{};
+    const Owner& owner = owners[slice.record.id];
     for (const Card& card : node.fleet.cards()) {
       const auto index = slice.record.find(card.device.uuid);
       if (!index) continue;
@@ -82,6 +87,8 @@ std::string scrape(const Node& node, const Registry& registry) {
                      {"pod", owner.pod},
                      {"container", owner.container}});
       add_slice(page, labels, slice, card.device.uuid, uses[*index]);
+      page.add("slice_unenforced", "1 if its container runs with no process in the slice", labels,
+               unenforced.has(slice.record.id) ? 1 : 0);
       totals[&card].memory += uses[*index].memory;
       totals[&card].swap.swapped += uses[*index].swap.swapped;
       totals[&card].compute += uses[*index].compute;
@@ -104,33 +111,20 @@ std::string scrape(const Node& node, const Registry& registry) {
 
 }  // namespace
 
-Monitoring::Monitoring(const Node& node, const Registry& registry, const Check& alive, const Check& ready)
-    : server_(std::make_unique<httplib::Server>()) {
-  server_->new_task_queue = [] { return new httplib::ThreadPool(4); };
-  server_->set_payload_max_length(0).set_keep_alive_max_count(1);
-  server_->Get("/metrics", [&](const httplib::Request&, httplib::Response& response) {
-    response.set_content(scrape(node, registry), "text/plain; version=0.0.4");
+HttpListener serve_monitoring(const Node& node, const UnenforcedWatch& unenforced, const Check& alive,
+                              const Check& ready) {
+  auto server = std::make_unique<httplib::Server>();
+  server->set_payload_max_length(0).set_keep_alive_max_count(1);
+  server->Get("/metrics", [&](const httplib::Request&, httplib::Response& response) {
+    response.set_content(scrape(node, unenforced), "text/plain; version=0.0.4");
   });
   for (const auto& [path, check] : {std::pair("/healthz", alive), std::pair("/readyz", ready)}) {
-    server_->Get(path, [passes = check](const httplib::Request&, httplib::Response& response) {
+    server->Get(path, [passes = check](const httplib::Request&, httplib::Response& response) {
       response.status = passes() ? 200 : 503;
       response.set_content(response.status == 200 ? "ok\n" : "no; see the log\n", "text/plain");
     });
   }
-  // Not the library's SO_REUSEPORT, with which a second process would silently share the port.
-  server_->set_socket_options([](int socket) {
-    const int on = 1;
-    setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  });
-  if (!server_->bind_to_port(node.options.listen_host, node.options.listen_port))
-    throw Error("--listen-address: cannot listen on {}:{}", node.options.listen_host, node.options.listen_port);
-  thread_ = std::thread([this] { server_->listen_after_bind(); });
-  while (!server_->is_running()) std::this_thread::sleep_for(1ms);  // until then, `stop` would do nothing
-}
-
-Monitoring::~Monitoring() {
-  server_->stop();
-  thread_.join();
+  return {std::move(server), node.options, 4};
 }
 
 }  // namespace gpuslice::node

@@ -1,27 +1,17 @@
 #pragma once
 
 #include <functional>
-#include <thread>
 
+#include "node/http.h"
 #include "node/service.h"
-
-namespace httplib {
-class Server;
-}
+#include "node/unenforced.h"
 
 namespace gpuslice::node {
 
-/// Serves /metrics, /healthz and /readyz for as long as it lives.
-class Monitoring {
- public:
-  using Check = std::function<bool()>;
+using Check = std::function<bool()>;
 
-  Monitoring(const Node& node, const Registry& registry, const Check& alive, const Check& ready);
-  ~Monitoring();
-
- private:
-  std::unique_ptr<httplib::Server> server_;
-  std::thread thread_;
-};
+/// Serves /metrics, /healthz and /readyz.
+HttpListener serve_monitoring(const Node& node, const UnenforcedWatch& unenforced, const Check& alive,
+                              const Check& ready);
 
 }  // namespace gpuslice::node

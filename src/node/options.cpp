@@ -41,8 +41,26 @@ std::string matching(Text text, const char* pattern, Text what) {
 void set_listen(Options& options, Text text) {
   const std::string value = matching(text, ".*:[0-9]+", "HOST:PORT or :PORT");
   const size_t colon = value.rfind(':');
-  if (colon != 0) options.listen_host = value.substr(0, colon);
+  options.listen_host =
+      value.starts_with('[') && value[colon - 1] == ']' ? value.substr(1, colon - 2) : value.substr(0, colon);
   options.listen_port = static_cast<int>(parse_count(value.substr(colon + 1), UINT16_MAX));
+}
+
+std::vector<std::string> items(Text list) {
+  std::vector<std::string> found;
+  while (!list.empty()) {
+    if (const Text item = trim(take_item(list, ",")); !item.empty()) found.emplace_back(item);
+  }
+  return found;
+}
+
+unsigned strategies(Text list) {
+  const auto bit = [](Text name) {
+    return 1U << one_of(name, {"envvar", "volume-mounts", "cdi-annotations", "cdi-cri"});
+  };
+  unsigned bits = 0;
+  for (const std::string& name : items(list)) bits |= bit(name);
+  return bits != 0 ? bits : bit("");
 }
 
 struct Setting {
@@ -69,8 +87,12 @@ const auto kSettings = std::to_array<Setting>({
     {"fail-on-init-error", "", "With no device, exit and do not wait (true)",
      SET(fail_on_init_error, parse_switch(text))},
     {"pass-device-specs", "", "Give containers NVIDIA's device nodes", SET(pass_device_specs, parse_switch(text))},
-    {"device-list-strategy", "envvar|volume-mounts", "How NVIDIA's runtime is told the devices (envvar)",
-     SET(list_by_mounts, one_of(text, {"envvar", "volume-mounts"}) == 1)},
+    {"device-list-strategy", "LIST",
+     "How runtimes are told the devices: envvar, volume-mounts, cdi-annotations, cdi-cri (envvar)",
+     SET(list_strategies, strategies(text))},
+    {"cdi-annotation-prefix", "DOMAIN/", "(cdi.k8s.io/)",
+     SET(annotation_prefix, matching(text, "[a-z0-9]([a-z0-9.-]*[a-z0-9])?/", "like cdi.k8s.io/"))},
+    {"devices", "LIST", "Offer only these, by index or UUID", SET(devices, items(text))},
     {"device-id-strategy", "uuid|index", "How they are named to it (uuid)",
      SET(ids_by_index, one_of(text, {"uuid", "index"}) == 1)},
     {"nvidia-driver-root", "DIR", "Where the host's dev/nvidia* lie (/)", SET(driver_root, directory(text))},
@@ -83,6 +105,10 @@ const auto kSettings = std::to_array<Setting>({
     {"node-name", "NAME", "This node, for dra",
      SET(node_name, matching(text, "[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", "a node's name"))},
     {"kubelet-dir", "DIR", "(/var/lib/kubelet)", SET(kubelet_dir, directory(text))},
+    {"device-plugin-dir", "DIR", "(device-plugins in the kubelet's)", SET(plugin_dir, directory(text))},
+    {"tls-dir", "DIR", "With the webhook's tls.crt and tls.key (/etc/gpuslice/tls)", SET(tls_dir, directory(text))},
+    {"keep-schedulers", "LIST", "Schedulers whose pods the webhook does not move to the stock one",
+     SET(kept_schedulers, items(text))},
     {"gpuslice-state-dir", "DIR", "Shared with `gpuslice` on the host (/dev/shm/gpuslice)",
      SET(state_dir, directory(text))},
     {"gpuslice-data-dir", "DIR", "For the libraries that containers mount (/var/lib/gpuslice)",
@@ -140,6 +166,13 @@ void apply_file(Options& options, const std::string& path) try {
     throw Error("has more than one document, or something such as a comma after its end");
   const YAML::Node file = YAML::LoadFile(path);
   if (!file.IsMap() && !file.IsNull()) throw Error("must be lines of `key: value`");
+  if (file["sharing"]) {
+    throw Error(
+        "has NVIDIA's setting 'sharing'; for its replicas of timeSlicing or mps, set device-split-count, and set "
+        "device-cores-scaling to the same for no caps");
+  }
+  if (file["flags"])
+    throw Error("has NVIDIA's setting 'flags'; put each flag at the top, without 'version' or 'plugin'");
   std::set<const Setting*> seen;
   for (const auto& entry : file) {
     const std::string key = printable(entry.first.Scalar());
@@ -147,8 +180,11 @@ void apply_file(Options& options, const std::string& path) try {
                                        [&](const Setting& each) { return plain(each.name) == plain(key); });
     if (setting == kSettings.end()) throw Error("has no setting called '{}'; see `gpuslice-node --help`", key);
     if (!seen.insert(setting).second) throw Error("sets {} twice", key);
-    if (!entry.second.IsScalar()) throw Error("{} needs one value", key);
-    apply(options, *setting, key, entry.second.Scalar());
+    const bool is_list = setting->type == "LIST" && entry.second.IsSequence();
+    if (!is_list && !entry.second.IsScalar()) throw Error("{} needs one value", key);
+    apply(options, *setting, key,
+          is_list ? fmt::format("{}", fmt::join(entry.second.as<std::vector<std::string>>(), ","))
+                  : entry.second.Scalar());
   }
 } catch (const std::exception& error) {
   throw Error("{}: {}", printable(path), error.what());
@@ -165,6 +201,7 @@ std::optional<Options> read_options(int argc, char** argv) {
   app.fallthrough()->require_subcommand(1);
   app.add_subcommand("device-plugin", "Advertise each device as equal virtual devices");
   const CLI::App& dra = *app.add_subcommand("dra", "Serve claims for any amount, through Dynamic Resource Allocation");
+  const CLI::App& webhook = *app.add_subcommand("webhook", "Turn HAMi's, KAI's and Volcano's requests into claims");
   std::string file;
   app.add_option("--config-file", file, "Settings in YAML")->envname("CONFIG_FILE")->type_name("FILE");
   for (const Setting& setting : kSettings) {
@@ -182,7 +219,7 @@ std::optional<Options> read_options(int argc, char** argv) {
     throw Error("{}; see `gpuslice-node --help`", printable(error.what()));
   }
 
-  Options options{.mode = dra.parsed() ? Mode::kDra : Mode::kDevicePlugin};
+  Options options{.mode = dra.parsed() ? Mode::kDra : webhook.parsed() ? Mode::kWebhook : Mode::kDevicePlugin};
   if (!file.empty()) apply_file(options, file);
   for (const Setting& setting : kSettings) {
     const std::string variable = variable_of(setting.name);
@@ -192,6 +229,7 @@ std::optional<Options> read_options(int argc, char** argv) {
     for (const std::string& value : app[flag]->results()) apply(options, setting, flag, value);
   }
   if (options.mode == Mode::kDra && options.node_name.empty()) throw Error("dra needs --node-name, or NODE_NAME");
+  if (options.plugin_dir.empty()) options.plugin_dir = options.kubelet_dir + "/device-plugins";
   return options;
 }
 

@@ -2,12 +2,16 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/units.h"
 
 namespace gpuslice::node {
 
-enum class Mode { kDevicePlugin, kDra };
+enum class Mode { kDevicePlugin, kDra, kWebhook };
+
+/// Bits of Options::list_strategies.
+enum ListStrategy : uint8_t { kByVariable = 1, kByMounts = 2, kByAnnotation = 4, kByCri = 8 };
 
 /// docs/kubernetes.md describes each.
 struct Options {
@@ -20,18 +24,28 @@ struct Options {
   bool allow_cpu = false;
   bool fail_on_init_error = true;
   bool pass_device_specs = false;
-  bool list_by_mounts = false;
+  unsigned list_strategies = kByVariable;
+  std::string annotation_prefix = "cdi.k8s.io/";
+  /// Selectors; empty for all.
+  std::vector<std::string> devices;
   bool ids_by_index = false;
   bool verbose = false;
   std::string driver_root = "/";
   std::string kubelet_dir = "/var/lib/kubelet";
+  /// Empty for the one in `kubelet_dir`.
+  std::string plugin_dir;
   std::string state_dir = "/dev/shm/gpuslice";
   std::string data_dir = "/var/lib/gpuslice";
   std::string cdi_dir = "/var/run/cdi";
   std::string account_dir = "/var/run/secrets/kubernetes.io/serviceaccount";
   std::string node_name;
-  std::string listen_host = "0.0.0.0";
+  /// Empty for every address.
+  std::string listen_host;
   int listen_port = 9410;
+  std::string tls_dir = "/etc/gpuslice/tls";
+  std::vector<std::string> kept_schedulers;
+
+  [[nodiscard]] bool lists_by(unsigned strategies) const { return (list_strategies & strategies) != 0; }
 
   [[nodiscard]] bool oversubscribed() const { return memory_scaling > Fraction{}; }
 };

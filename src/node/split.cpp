@@ -1,6 +1,7 @@
 #include "node/split.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/text.h"
 #include "state/reservations.h"
@@ -40,6 +41,44 @@ Grant Split::grant(const Key& ids) const {
         {card, std::min(sum, total - others), {static_cast<uint32_t>(std::clamp<uint64_t>(cap, 100, Fraction::kOne))}});
   }
   return grant;
+}
+
+Key Split::withheld(const std::vector<PodSlice>& slices) const {
+  struct Taken {
+    /// In virtual devices.
+    double memory = 0;
+    double time = 0;
+    Bytes fixed;
+  };
+  std::map<const Card*, Taken> taken;
+  Key held;
+  for (const PodSlice& slice : slices) {
+    if (!slice.record || !slice.in_use()) continue;
+    held.insert(slice.key.begin(), slice.key.end());
+    for (size_t i = 0; i < slice.record->device_count; ++i) {
+      const SliceDevice& entry = slice.record->devices()[i];
+      const auto first = cards_.find(entry.device.id() + "-0");
+      if (first == cards_.end()) continue;
+      const Bytes part = split_memory(entry.device.total, options_.memory_scaling, options_.split);
+      const Fraction cap = slice.record->cap_on(i);
+      Taken& sum = taken[first->second];
+      sum.memory += static_cast<double>(entry.limit.get().count) / static_cast<double>(part.count);
+      if (!cap.whole()) sum.time += (cap.millionths - 100.0) * options_.split / options_.cores_scaling.millionths;
+      if (slice.record->swappable == 0) sum.fixed += entry.limit.get();
+    }
+  }
+
+  Key withheld;
+  for (const auto& [card, sum] : taken) {
+    constexpr double kRounding = 1e-6;
+    auto left = static_cast<long>(std::floor(options_.split - std::max(sum.memory, sum.time) + kRounding));
+    if (grant({card->id + "-0"}).parts.front().limit > card->device.total - sum.fixed) left = 0;
+    for (uint32_t part = 0; part < options_.split; ++part) {
+      const std::string id = fmt::format("{}-{}", card->id, part);
+      if (!held.contains(id) && left-- <= 0) withheld.insert(id);
+    }
+  }
+  return withheld;
 }
 
 Key Split::prefer(const Key& available, Key required, size_t count) const {

@@ -71,6 +71,16 @@ Ledger Ledger::snapshot(const std::string& path) {
   return ledger;
 }
 
+void Ledger::publish(const File& copy) {
+  const File file = locks();
+  off_t number = 0;
+  for (Account& account : accounts()) {
+    if (!file.any_locked(number, number + 1)) clear(account);
+    if (!copy.lock_byte(number++, F_RDLCK)) break;
+  }
+  if (!copy.write(std::as_bytes(std::span(copy_)))) throw system_error("copy", path_);
+}
+
 void Ledger::open_account() {
   const File file = file_->open(O_RDWR);
   for (uint32_t number = 0; number < kMaxAccounts; ++number) {

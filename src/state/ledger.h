@@ -53,6 +53,10 @@ class Ledger {
   /// A private copy, to report on: the file may be another user's, who could truncate a mapping.
   static Ledger snapshot(const std::string& path);
 
+  /// Writes a snapshot over another ledger, less the accounts of processes that have ended. Those that are left count
+  /// there for as long as `copy` stays open.
+  void publish(const File& copy);
+
   /// Gives this process an account, until the object or the process ends. Call before `charge`.
   void open_account();
 

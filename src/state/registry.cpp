@@ -1,6 +1,7 @@
 #include "state/registry.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -52,6 +53,11 @@ Listing list_slices(const std::string& state_dir) {
   Listing listing;
   list_slices(SliceDir::all_in(state_dir), listing);
   return listing;
+}
+
+std::string LiveSlice::ledger() const {
+  const bool contained = record.kind == SliceKind::kPod || record.kind == SliceKind::kStanding;
+  return contained && access(dir.private_ledger().c_str(), R_OK) == 0 ? dir.private_ledger() : dir.ledger();
 }
 
 uid_t LiveSlice::owner() const {

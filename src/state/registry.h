@@ -22,6 +22,8 @@ struct LiveSlice {
   std::vector<Record> enclosing;
 
   [[nodiscard]] uid_t owner() const;
+  /// The ledger itself if this user can reach it, or else its copy.
+  [[nodiscard]] std::string ledger() const;
   /// The tightest limit on one of its devices, its own or an enclosing slice's.
   [[nodiscard]] std::optional<Bytes> limit(const Uuid& device) const;
   [[nodiscard]] Fraction cap(const Uuid& device) const;

@@ -10,7 +10,7 @@ namespace gpuslice {
 
 Held held_by(const LiveSlice& slice, size_t device) {
   try {
-    const Ledger ledger = Ledger::snapshot(slice.dir.ledger());
+    const Ledger ledger = Ledger::snapshot(slice.ledger());
     const SwapUse swap = ledger.swap_use(device);
     const Bytes used = ledger.used(device);
     return {used - swap.swapped, used - swap.movable, swap.on_host};

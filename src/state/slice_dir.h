@@ -21,7 +21,10 @@ constexpr std::string_view kCudaName = "libcuda.so.1";
 constexpr std::string_view kNvmlName = "libnvidia-ml.so.1";
 constexpr std::string_view kAmdSmiName = "libgpuslice-amdsmi.so";
 constexpr std::string_view kLoaderName = "libOpenCL.so.1";
-/// How the name of such a directory starts, unless it is a slice's own `lib`.
+/// An image's own, newer, CUDA driver. In a container, the stand-in finds the real one through `lib/compat`, if that is
+/// on the search path, or else through `lib/node`.
+constexpr std::string_view kCompatDriver = "/usr/local/cuda/compat/libcuda.so.1";
+/// How the name of a directory of guests starts, unless it is a slice's own `lib`.
 constexpr std::string_view kGuestsPrefix = "guests.";
 
 /// Where a container sees the state directory, with only its own slice in it.
@@ -46,6 +49,10 @@ class SliceDir {
   [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] std::string record() const { return path_ + "/record"; }
   [[nodiscard]] std::string ledger() const { return path_ + "/ledger"; }
+  /// A container may run as any user, so its ledger is open to all, in a directory that only its maker can enter. On
+  /// the host, `ledger` is then a copy.
+  [[nodiscard]] std::string private_dir() const { return path_ + "/private"; }
+  [[nodiscard]] std::string private_ledger() const { return private_dir() + "/ledger"; }
   [[nodiscard]] std::string trace() const { return path_ + "/trace"; }
   [[nodiscard]] std::string lib() const { return path_ + "/lib"; }
   /// This slice, then each that encloses it.

@@ -7,7 +7,7 @@ namespace gpuslice {
 std::vector<DeviceUse> read_use(const LiveSlice& slice) {
   std::vector<DeviceUse> uses(slice.record.device_count);
   try {
-    const Ledger ledger = Ledger::snapshot(slice.dir.ledger());
+    const Ledger ledger = Ledger::snapshot(slice.ledger());
     const Time now = Clock::now();
     for (size_t i = 0; i < uses.size(); ++i) {
       const Meter& meter = ledger.meter(i);

@@ -51,15 +51,16 @@ class Cluster:
         shutil.copy(self.build / "tests/cuda_client", root / "clients")
         self.script("image", root, IMAGE)
 
-    def install(self, mode, devices, **settings):
+    def install(self, mode, devices, webhook=False, **settings):
         """The chart, on "pocl" or on the test driver's "gpus"."""
-        if self.setup == (mode, devices, settings):
+        if self.setup == (mode, devices, webhook, settings):
             return
         variables = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": "6443", "HOME": "/tmp"}
         variables["LD_LIBRARY_PATH"] = "/no_gpu" if devices == "pocl" else "/driver"
         values = {
             "mode": mode,
             "settings": settings | {"allow-cpu": devices == "pocl"},
+            "webhook": {"enabled": webhook, "replicas": 1},
             "stateDir": str(self.state),
             "hostNetwork": True,  # there is no kube-proxy
             "extraEnv": [{"name": name, "value": value} for name, value in variables.items()],
@@ -70,9 +71,14 @@ class Cluster:
         helm = ["helm", "upgrade", "--install", "--namespace=kube-system", "gpuslice", ROOT / "deploy/chart"]
         self.script("exec", *helm, "--values", "-", text=json.dumps(values))
         self.kubectl("rollout", "status", "--namespace=kube-system", "--timeout=90s", "daemonset/gpuslice")
+        if webhook:
+            own = ["--namespace=kube-system"]
+            self.kubectl("rollout", "status", *own, "--timeout=90s", "deployment/gpuslice-webhook")
+            address = self.get(*own, "service", "gpuslice-webhook")["spec"]["clusterIP"]
+            self.script("exec", "ip", "address", "replace", f"{address}/32", "dev", "lo")
         for key in self.state.glob("slice.*/key-v1"):  # the last test's, which the device plugin had yet to reclaim
             shutil.rmtree(key.parent, ignore_errors=True)
-        self.mode, self.setup = mode, (mode, devices, settings)
+        self.mode, self.setup = mode, (mode, devices, webhook, settings)
         if mode == "device-plugin":
             wanted = str(settings.get("device-split-count", 2) * (1 if devices == "pocl" else 2))
             eventually(lambda: self.get("nodes")["items"][0]["status"]["allocatable"].get("nvidia.com/gpu") == wanted)
@@ -123,8 +129,19 @@ class Cluster:
     def execute(self, name, *command, **options):
         return self.kubectl("exec", name, "--container=main", "--", *command, **options)
 
+    def rights(self, account):
+        """Beyond those that every account has."""
+
+        def listed(name):
+            listing = self.kubectl("auth", "can-i", "--list", f"--as=system:serviceaccount:kube-system:{name}")
+            return {" ".join(line.split()) for line in listing.splitlines()}
+
+        return listed(account) - listed("nobody")
+
     def own_container(self):
-        return self.get("pods", "--namespace=kube-system")["items"][0]["status"]["containerStatuses"][0]
+        return self.get("pods", "--namespace=kube-system", "-l", "app.kubernetes.io/name=gpuslice")["items"][0][
+            "status"
+        ]["containerStatuses"][0]
 
     def kill_own_process(self):
         before = self.own_container()
@@ -149,7 +166,9 @@ class Cluster:
         return {entry["name"]: entry for entry in json.loads(text)["slices"]}
 
     def clear(self):
-        self.kubectl("delete", "pods,resourceclaims,resourceclaimtemplates", "--all", "--grace-period=1")
+        self.kubectl(
+            "delete", "deployments,jobs,pods,resourceclaims,resourceclaimtemplates", "--all", "--grace-period=1"
+        )
         eventually(lambda: not self.slices(), 180)
         if self.setup and self.mode == "dra":
             eventually(lambda: not list(self.state.glob("slice.*/key-v1")), 60)

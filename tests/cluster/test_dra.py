@@ -1,8 +1,5 @@
 """What only claims can ask for."""
 
-import json
-
-import pytest
 from harness import GIB, GPU_A, GPU_B, eventually
 
 
@@ -83,19 +80,10 @@ def test_a_container_with_two_claims_is_stopped_with_the_reason(cluster):
 
 def test_the_account_may_do_only_what_the_driver_needs(cluster):
     cluster.install("dra", "pocl")
-
-    def rights(account):
-        listing = cluster.kubectl("auth", "can-i", "--list", f"--as=system:serviceaccount:kube-system:{account}")
-        return {" ".join(line.split()) for line in listing.splitlines()}
-
-    assert rights("gpuslice") - rights("nobody") == {
+    assert cluster.rights("gpuslice") == {
         "resourceslices.resource.k8s.io [] [] [get list create update delete]",
         "resourceclaims.resource.k8s.io [] [] [get]",
         "nodes [] [] [get]",
+        "pods [] [] [get]",
+        "events [] [] [create]",
     }
-
-
-@pytest.mark.parametrize(("values", "message"), [({"mode": "both"}, "mode"), ({"setings": {}}, "setings")])
-def test_the_chart_names_a_bad_value(cluster, pytestconfig, values, message):
-    chart = pytestconfig.rootpath / "deploy/chart"
-    assert message in cluster.script("exec", "helm", "template", chart, "-f", "-", text=json.dumps(values), status=1)

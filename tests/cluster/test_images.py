@@ -39,8 +39,9 @@ def test_an_older_glibc_is_stopped_with_the_reason(cluster, tmp_path):
     eventually(lambda: "glibc is older than 2.28" in cluster.describe("pod"), 60)
 
 
-def test_musl_is_stopped_with_the_reason(cluster, tmp_path):
-    cluster.install("dra", "pocl")
+@pytest.mark.parametrize("mode", ["dra", "device-plugin"])
+def test_musl_is_stopped_with_the_reason(cluster, tmp_path, mode):
+    cluster.install(mode, "pocl")
     (tmp_path / "lib").mkdir()
     shutil.copy("/lib/ld-musl-x86_64.so.1", tmp_path / "lib")
     cluster.script("image", tmp_path, "localhost/musl:dev")
@@ -48,9 +49,10 @@ def test_musl_is_stopped_with_the_reason(cluster, tmp_path):
     eventually(lambda: "this image uses musl" in cluster.describe("pod"), 60)
 
 
-@pytest.mark.parametrize("mode", ["dra", "device-plugin"])
-def test_a_container_that_loads_no_guest_shows_in_the_metrics(cluster, mode):
+@pytest.mark.parametrize("mode", ["device-plugin", "dra"])
+def test_a_container_that_loads_no_guest_has_an_event_and_a_metric(cluster, mode):
     cluster.install(mode, "pocl")
     start(cluster, "localhost/busybox:dev", ["cat"])
-    eventually(lambda: cluster.phases() == {"pod": "Running"}, 60)
-    eventually(lambda: cluster.metrics().all("gpuslice_slice_processes", pod="pod") == [0])
+    eventually(lambda: "SliceNotEnforced" in cluster.describe("pod"), 60)
+    eventually(lambda: cluster.metrics().all("gpuslice_slice_unenforced", pod="pod") == [1])
+    assert "OCL_ICD_VENDORS=hidden" in cluster.execute("pod", "env")

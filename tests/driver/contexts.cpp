@@ -84,7 +84,8 @@ API cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
 }
 
 API cuDeviceGetName(char* name, int size, CUdevice device) {
-  std::strncpy(name, kGpus[devices().at(device).gpu].name, size);
+  const char* given = getenv("TEST_DRIVER_NAME");
+  std::strncpy(name, given != nullptr ? given : kGpus[devices().at(device).gpu].name, size);
   return CUDA_SUCCESS;
 }
 

@@ -47,7 +47,7 @@ def test_a_container_gets_each_device_once_with_the_sum_of_its_parts(kubelet):
     ids = (f"{GPU_B}-4", f"{GPU_A}-0", f"{GPU_A}-3")
     assert devices_of(kubelet, *ids) == {GPU_A: (2 * 2949, 80), GPU_B: (1474, 40)}
     assert devices_of(kubelet, *(f"{GPU_B}-{part}" for part in range(3))) == {GPU_B: (3 * 1474, None)}
-    assert kubelet.allocate(*ids).variables == {"NVIDIA_VISIBLE_DEVICES": f"{GPU_A},{GPU_B}"}
+    assert kubelet.allocate(*ids).variables["NVIDIA_VISIBLE_DEVICES"] == f"{GPU_A},{GPU_B}"
 
 
 def test_scaling_above_one_makes_slices_swap(kubelet, cuda):
@@ -77,8 +77,8 @@ def test_how_nvidias_runtime_is_told(kubelet, tmp_path):
         f"--pass-device-specs --nvidia-driver-root {tmp_path}"
     )
     allocation = kubelet.allocate(f"{GPU_B}-0")
-    assert allocation.variables == {"NVIDIA_VISIBLE_DEVICES": "/var/run/nvidia-container-devices"}
-    assert allocation.mounts[0].container_path == "/var/run/nvidia-container-devices/1"
+    assert allocation.variables["NVIDIA_VISIBLE_DEVICES"] == "/var/run/nvidia-container-devices"
+    assert allocation.mounts[-1].container_path == "/var/run/nvidia-container-devices/1"
     nodes = {node.container_path: node.host_path for node in allocation.nodes}
     assert "/dev/nvidia0" not in nodes
     assert (nodes["/dev/nvidia1"], nodes["/dev/nvidiactl"]) == (f"{tmp_path}/dev/nvidia1", f"{tmp_path}/dev/nvidiactl")
@@ -243,7 +243,7 @@ def test_hsa_pods_get_their_size_and_masks_of_their_own(kubelet, hsa):
     )
     assert (small, large) == (4 * GIB, 8 * GIB)
     assert (first.bit_count(), second.bit_count(), first & second) == (14, 30, 0)
-    assert dict(allocations[0].variables) == {}
+    assert list(allocations[0].variables) == ["ROCR_VISIBLE_DEVICES"]
 
 
 def test_a_split_that_hsa_cannot_cap_is_refused(kubelet, hsa):

@@ -1,6 +1,7 @@
 """Flags, variables and the file of gpuslice-node."""
 
 import pytest
+from harness import GPU_B
 
 pytestmark = [pytest.mark.test_driver_only, pytest.mark.plain_build_only, pytest.mark.usefixtures("cuda")]
 
@@ -48,6 +49,8 @@ def test_a_file_as_people_save_it(kubelet, tmp_path, content):
         ("allow-cpu: true\n---\ndevice-split-count: 3", "more than one document"),
         ("device-split-count=3", "must be lines of `key: value`"),
         ("a: [", "line 1"),
+        ("version: v1\nsharing:\n  timeSlicing: {}", "set device-split-count"),
+        ('{"device-split-count": 4},', "a comma after its end"),
         pytest.param("#" * 70000, "larger than 65536 bytes", id="large"),
         pytest.param("[" * 60000, "line 1", id="deep"),
         (None, "No such file"),
@@ -98,6 +101,20 @@ def test_with_no_device_it_fails_or_waits(kubelet, build):
     assert "found no GPU" in kubelet.refused("device-plugin", variables=no_gpu)
     kubelet.plugin("--fail-on-init-error=false", no_gpu)
     assert kubelet.health() == {}
+
+
+@pytest.mark.parametrize(("address", "hosts"), [("[::1]", ["[::1]"]), ("", ["[::1]", "127.0.0.1"])])
+def test_it_listens_on_ipv6(kubelet, address, hosts):
+    kubelet.plugin(variables={"LISTEN_ADDRESS": f"{address}:{kubelet.port}"})
+    assert [kubelet.get("/healthz", host)[0] for host in hosts] == [200] * len(hosts)
+
+
+@pytest.mark.parametrize("setting", ["1", "gpu-6162", "[7, GPU-6162]"])
+def test_it_offers_only_the_chosen_devices(kubelet, cuda, tmp_path, setting):
+    (tmp_path / "settings").write_text(f"devices: {setting}")
+    kubelet.plugin(f"--config-file {tmp_path}/settings")
+    assert sorted(kubelet.health()) == [f"{GPU_B}-0", f"{GPU_B}-1"]
+    assert cuda.devices()[0]["memory_reserved_bytes"] == 0
 
 
 def test_a_port_in_use_is_named(kubelet):

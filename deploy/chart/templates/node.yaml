@@ -1,34 +1,48 @@
 {{- $dra := eq .Values.mode "dra" }}
+{{- $settings := include "gpuslice.settings" . | fromJson }}
+{{- $mig := ne (lower (toString $settings.migstrategy)) "none" }}
+{{- $security := deepCopy .Values.securityContext }}
+{{- if or $mig (contains "volume-mounts" (lower (toString $settings.deviceliststrategy))) }}
+{{- /* Without it, NVIDIA's runtime gives this pod no GPU in that strategy, and no sight of MIG instances. */}}
+{{- $_ := unset $security "allowPrivilegeEscalation" }}
+{{- $_ := set $security "capabilities" (merge (dict "add" (append (dig "capabilities" "add" list $security) "SYS_ADMIN")) (dig "capabilities" dict $security)) }}
+{{- end }}
+{{- $runtime := .Values.runtimeClassName }}
+{{- if and (not $runtime) (lookup "node.k8s.io/v1" "RuntimeClass" "" "nvidia") }}{{ $runtime = "nvidia" }}{{ end }}
 {{- /* Containers are given these paths, so each is mounted where the host has it. */}}
-{{- $directories := dict "state" .Values.stateDir "data" .Values.dataDir }}
+{{- $directories := dict "state" .Values.stateDir "data" .Values.dataDir "cdi" .Values.cdiDir }}
 {{- $_ := set $directories "pods" (printf "%s/pod-resources" .Values.kubeletDir) }}
-{{- $_ := set $directories "plugins" (printf "%s/%s" .Values.kubeletDir (ternary "plugins_registry" "device-plugins" $dra)) }}
-{{- if $dra }}{{ $_ := set $directories "cdi" .Values.cdiDir }}{{ end }}
+{{- $_ := set $directories "plugins" (ternary (printf "%s/plugins_registry" .Values.kubeletDir) .Values.devicePluginDir $dra) }}
+{{- $annotations := dict "checksum/settings" (toYaml .Values.settings | sha256sum) }}
+{{- /* The GPU Operator's NRI plugin gives the driver to a container that is named so. */}}
+{{- $_ := set $annotations "nvidia.cdi.k8s.io/container.node" "management.nvidia.com/gpu=all" }}
 apiVersion: v1
 kind: ConfigMap
-metadata:
-  name: {{ .Release.Name | quote }}
+metadata: {name: {{ quote .Release.Name }}, labels: {{ include "gpuslice.labels" . }}}
 data:
-  settings.yaml: {{ toYaml .Values.settings | quote }}
+  {{- $file := deepCopy .Values.settings }}
+  {{- $given := regexReplaceAll "[-_ ]" (keys $file | join "," | lower) "" | splitList "," }}
+  {{- if not (has "deviceliststrategy" $given) }}{{ $_ := set $file "device-list-strategy" $settings.deviceliststrategy }}{{ end }}
+  {{- if not (has "failoniniterror" $given) }}{{ $_ := set $file "fail-on-init-error" false }}{{ end }}
+  settings.yaml: {{ toYaml $file | quote }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
-metadata:
-  name: {{ .Release.Name | quote }}
+metadata: {name: {{ quote .Release.Name }}, labels: {{ include "gpuslice.labels" . }}}
 spec:
   selector:
-    matchLabels: &labels
+    matchLabels:
       app.kubernetes.io/name: gpuslice
-      app.kubernetes.io/instance: {{ .Release.Name | quote }}
+      app.kubernetes.io/instance: {{ quote .Release.Name }}
+  updateStrategy: {{ toJson .Values.updateStrategy }}
   template:
     metadata:
-      labels: *labels
-      annotations: {{ merge (dict "checksum/settings" (toYaml .Values.settings | sha256sum)) .Values.podAnnotations | toJson }}
+      labels: {{ merge (include "gpuslice.labels" . | fromJson) .Values.podLabels | toJson }}
+      annotations: {{ merge (deepCopy .Values.podAnnotations) $annotations | toJson }}
     spec:
-      {{- /* Left out, it would keep its old value through an upgrade that removes that account. */}}
-      serviceAccountName: {{ ternary .Release.Name "default" $dra | quote }}
-      automountServiceAccountToken: {{ $dra }}
-      {{- with .Values.runtimeClassName }}
+      serviceAccountName: {{ quote .Release.Name }}
+      automountServiceAccountToken: true
+      {{- with $runtime }}
       runtimeClassName: {{ quote . }}
       {{- end }}
       priorityClassName: {{ quote .Values.priorityClassName }}
@@ -36,6 +50,22 @@ spec:
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
+      {{- if .Values.affinity }}
+      affinity: {{ toJson .Values.affinity }}
+      {{- else }}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              # The operator changes this label while it upgrades a node's driver.
+              - matchExpressions:
+                  - {key: nvidia.com/gpu.deploy.client, operator: In, values: ["true"]}
+              - matchExpressions:
+                  - {key: nvidia.com/gpu.deploy.client, operator: DoesNotExist}
+                  {{- if .Capabilities.APIVersions.Has "nvidia.com/v1/ClusterPolicy" }}
+                  - {key: nvidia.com/gpu.present, operator: In, values: ["true"]}
+                  {{- end }}
+      {{- end }}
       containers:
         - name: node
           image: {{ quote .Values.image }}
@@ -45,10 +75,14 @@ spec:
             - {name: CONFIG_FILE, value: /etc/gpuslice/settings.yaml}
             - {name: LISTEN_ADDRESS, value: ":{{ .Values.port }}"}
             - {name: KUBELET_DIR, value: {{ quote .Values.kubeletDir }}}
+            - {name: DEVICE_PLUGIN_DIR, value: {{ quote .Values.devicePluginDir }}}
             - {name: GPUSLICE_STATE_DIR, value: {{ quote .Values.stateDir }}}
             - {name: GPUSLICE_DATA_DIR, value: {{ quote .Values.dataDir }}}
             - {name: CDI_DIR, value: {{ quote .Values.cdiDir }}}
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            {{- if $mig }}
+            - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
+            {{- end }}
             {{- range .Values.extraEnv }}
             - {{ toJson . }}
             {{- end }}
@@ -59,7 +93,7 @@ spec:
           readinessProbe: {httpGet: {path: /readyz, port: metrics}, periodSeconds: 2, timeoutSeconds: 2}
           terminationMessagePolicy: FallbackToLogsOnError
           resources: {{ toJson .Values.resources }}
-          securityContext: {{ toJson .Values.securityContext }}
+          securityContext: {{ toJson $security }}
           volumeMounts:
             - {name: settings, mountPath: /etc/gpuslice, readOnly: true}
             - {name: tmp, mountPath: /tmp}

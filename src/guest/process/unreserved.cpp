@@ -49,7 +49,7 @@ Unreserved::View Unreserved::read() const {
     for (const LiveSlice& slice : slices) {
       const auto index = slice.record.find(devices_[device]);
       if (index && slice.enclosing.empty() && slice.record.devices()[*index].limit.get().count == 0)
-        view[device].sharers.emplace_back(slice.dir.ledger(), *index);
+        view[device].sharers.emplace_back(slice.ledger(), *index);
     }
   }
   return view;
