@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.test_driver_only, pytest.mark.plain_build_only]
 RULES = {
     "scheduler.cpp": [
         ("a duty cycle is measured alone", "|| !none_busy || (peers_.any_active && !entry_.is(SchedEntry::kTurn))", "", "HostBound.JobsThatFit*"),
-        ("and within bursts", "load_.saturated() || sample.busy || sample.launched", "true", "HostBound.AStretch*"),
+        ("and within bursts", "load_.saturated() || sample.busy || sample.launched", "true", "HostBound.TheTimeBetween*"),
         ("owed time is outside the turns", "if (!deficit_.owed()) virtual", "virtual", "Minimum.HoldsBesideAHeavier*"),
         ("presence is charged", "plan_.presence_for && !blind_", "false", "Accounts.AreTrueWhether*"),
         ("presence must be seen", "&& !blind_) {", ") {", "Cap.HoldsOnEither*"),

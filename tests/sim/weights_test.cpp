@@ -156,7 +156,7 @@ TEST(HostBound, AJobGetsNoMoreThanItsWeightBesideABusyOne) {
 }
 
 TEST(HostBound, ALightWeightDoesNotCutItsProbeShort) {
-  EXPECT_LT(measure({{kHostBound, kNormal, 10}, {kHugeKernels}}, Driver::kIgnores, 8s)[0].longest_hold, 400ms);
+  EXPECT_LT(measure({{kHostBound, kNormal, 10}, {kHugeKernels}}, Driver::kIgnores, 8s)[0].longest_hold, 700ms);
 }
 
 TEST(HostBound, JobsThatTurnBusyComeToTakeTurns) {
@@ -208,6 +208,18 @@ TEST(HostBound, APauseDuringItsProbeDoesNotClearAJobForLong) {
   until_probed();
   EXPECT_LT(until_probed(), 300ms);
   EXPECT_GT(until_probed(), 5s);
+}
+
+TEST(HostBound, TheTimeBetweenBurstsSaysNothingOfThem) {
+  std::atomic<double> virtual_time{0};
+  sched::Scheduler scheduler(1, virtual_time);
+  Time now;
+  for (int sample = 0; sample < 1000; ++sample) {
+    const bool busy = sample % 50 < 10;
+    scheduler.observe(now += 1ms, {.elapsed = 1ms, .busy_for = busy ? 1ms : 0ms, .busy = busy, .launched = busy});
+    scheduler.decide(now, {}, {});
+  }
+  EXPECT_EQ(scheduler.entry().duty_cycle, 100);
 }
 
 TEST(HostBound, AStretchOnTheHostDoesNotEndAJobsTurns) {

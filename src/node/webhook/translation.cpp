@@ -13,7 +13,7 @@ constexpr std::array kSchedulers{"hami-scheduler", "kai-scheduler", "volcano"};
 constexpr size_t kMostAlternatives = 8;
 
 Json request_for(const Ask& ask, std::vector<std::string> selectors, std::optional<Bytes> memory) {
-  Json request{{"deviceClassName", "gpuslice"}, {"allocationMode", "ExactCount"}, {"count", ask.count}};
+  Json request{{"deviceClassName", "gpuslice"}};
   if (memory) request["capacity"]["requests"]["memory"] = std::to_string(memory->count);
   if (ask.cap != 0) request["capacity"]["requests"]["compute"] = fmt::format("{:.2f}", ask.cap);
   for (std::string& selector : selectors)
@@ -43,7 +43,7 @@ Json alternatives(const Ask& ask, const Choice& choice, const Sizes& sizes) {
 }
 
 Json claim_for(const Ask& ask, const Choice& choice, const Sizes& sizes) {
-  Json request{{"name", "gpu"}};
+  Json request;
   if (ask.memory && std::holds_alternative<Fraction>(*ask.memory)) {
     request["firstAvailable"] = alternatives(ask, choice, sizes);
   } else {
@@ -54,7 +54,12 @@ Json claim_for(const Ask& ask, const Choice& choice, const Sizes& sizes) {
       throw Error("{}: the cluster's largest GPU has {} MiB", ask.source, largest.count / kMiB);
     request["exactly"] = request_for(ask, choice.selectors, memory);
   }
-  Json devices{{"requests", Json::array({request})}};
+  // Not one request with a count, which crashes the scheduler of Kubernetes 1.34.3 on devices that can be shared.
+  Json devices;
+  for (uint32_t i = 0; i < ask.count; ++i) {
+    request["name"] = fmt::format("gpu-{}", i);
+    devices["requests"].push_back(request);
+  }
   if (ask.count > 1) devices["constraints"].push_back({{"distinctAttribute", "gpuslice/uuid"}});
   if (ask.count > 1 && choice.one_numa_node)
     devices["constraints"].push_back({{"matchAttribute", "gpuslice/numaNode"}});
