@@ -33,6 +33,10 @@ find_package(CLI11 REQUIRED)
 find_path(FMT_INCLUDE_DIR fmt/format-inl.h REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
+# Static, so that the command needs only glibc.
+foreach(name yaml-cpp sqlite3 event_core event_extra)
+  find_library(${name}_library NAMES lib${name}.a REQUIRED)
+endforeach()
 
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers
                     -ffunction-sections -fdata-sections)

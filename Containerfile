@@ -12,8 +12,8 @@ RUN scripts/setup build node \
 FROM debian:12
 # PoCL is for --allow-cpu, and clinfo for the examples.
 RUN apt-get update \
- && apt-get install -y --no-install-recommends libgrpc++1.51 libprotobuf32 libyaml-cpp0.7 \
-      libprometheus-cpp-core1.0 libcpp-httplib0.11 ocl-icd-libopencl1 pocl-opencl-icd clinfo \
+ && apt-get install -y --no-install-recommends libgrpc++1.51 libprotobuf32 \
+      libcpp-httplib0.11 ocl-icd-libopencl1 pocl-opencl-icd clinfo \
  && rm -r /var/lib/apt/lists \
  && echo libnvidia-opencl.so.1 >/etc/OpenCL/vendors/nvidia.icd
 COPY --from=build /opt/gpuslice /opt/gpuslice

@@ -1,20 +1,26 @@
 #!/usr/bin/env python3
-"""Measure admission at scale, on any device, in a state directory of its own. Prints one line of JSON a check."""
+"""Measure admission and the history at scale, on any device, in a state directory of its own.
+
+Prints one line of JSON a check.
+"""
 
 import argparse
 import json
 import os
 import resource
+import sqlite3
 import statistics
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 COUNT = 1000
 ANOTHER_USER = 65534
+JOB_COLUMNS = """name, program, devices, boot, state_dir, started_ms - i * 1000, seen_ms, reason, queued_ms, device_ms,
+    peak_bytes, limit_bytes, refusals"""
 Process = subprocess.Popen[bytes]
 
 
@@ -75,10 +81,32 @@ def run_ms(gpuslice: str, repeats: int = 30, user: int | None = None) -> float:
 def slices(gpuslice: str) -> dict[str, float]:
     figures = {"none_ms": run_ms(gpuslice)}
     with started(gpuslice, COUNT, "--memory", "1M"):
+        subprocess.run([gpuslice, "history"], check=True, stdout=subprocess.DEVNULL)
         figures["live_ms"] = run_ms(gpuslice)
+    subprocess.run([gpuslice, "history"], check=True, stdout=subprocess.DEVNULL)  # waits for their watchers
     if os.geteuid() == 0:
         figures["ended_of_another_user_ms"] = run_ms(gpuslice, user=ANOTHER_USER)
     return figures | {"ended_ms": run_ms(gpuslice, repeats=5)}
+
+
+def history(gpuslice: str) -> dict[str, float]:
+    """Queries over 100,000 jobs, which are copies of a real one."""
+    figures = {"run_ms": run_ms(gpuslice)}
+    subprocess.run([gpuslice, "history"], check=True, stdout=subprocess.DEVNULL)
+    for table, columns in (("jobs", JOB_COLUMNS), ("commands", "command")):
+        [path] = Path(os.environ["GPUSLICE_HISTORY"]).glob(f"*/{table}.db")
+        with closing(sqlite3.connect(path, isolation_level=None)) as database:
+            numbers = "WITH RECURSIVE n(i) AS (VALUES (1) UNION ALL SELECT i + 1 FROM n LIMIT 100000)"
+            database.execute(
+                f"{numbers} INSERT INTO {table} SELECT i, {columns} FROM n, (SELECT * FROM {table} LIMIT 1)"
+            )
+    for form in ("table", "json", "csv"):
+        began = time.monotonic()
+        subprocess.run(
+            [gpuslice, "history", *([] if form == "table" else [f"--{form}"])], check=True, stdout=subprocess.DEVNULL
+        )
+        figures[f"{form}_ms"] = 1000 * (time.monotonic() - began)
+    return figures
 
 
 def main() -> None:
@@ -87,10 +115,13 @@ def main() -> None:
     gpuslice = parser.parse_args().gpuslice
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    for check in (slices, waiters):
-        with tempfile.TemporaryDirectory(dir="/dev/shm") as state:
+    for check in (history, slices, waiters):
+        with (
+            tempfile.TemporaryDirectory(dir="/dev/shm") as state,
+            tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as kept,
+        ):
             os.chmod(state, 0o1777)
-            os.environ["GPUSLICE_STATE_DIR"] = state
+            os.environ |= {"GPUSLICE_STATE_DIR": state, "GPUSLICE_HISTORY": kept}
             figures = {name: round(value, 2) for name, value in check(gpuslice).items()}
         print(json.dumps({"check": check.__name__, **figures}), flush=True)
 

@@ -18,7 +18,7 @@ _gpuslice() {
       --priority) choices='high normal low' ;;
       --api) choices='cuda opencl hsa' ;;
       --device) choices=$("$program" devices 2>/dev/null | awk 'NR > 1 {print $1, $2}') ;;
-      --remove | ps | set | suspend | resume) choices=$("$program" ps 2>/dev/null | awk '!NF {exit} NR > 1 {print $1}') ;;
+      --remove | ps | set | stop | suspend | resume) choices=$("$program" ps 2>/dev/null | awk '!NF {exit} NR > 1 {print $1}') ;;
       "$command") [[ $command != bench ]] || choices=queues ;;
     esac
   fi

@@ -8,7 +8,7 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -c "import nvidia.cu13 as it; pri
 list(GET nvidia_dirs 0 nvidia_dir)
 set(GPUSLICE_NVIDIA_INCLUDE "${nvidia_dir}/include")
 
-# Only headers are needed of the libraries, so Debian's packages are unpacked here, which takes no root.
+# Only headers and static libraries are needed, so Debian's packages are unpacked here, which takes no root.
 set(unpacked "${PROJECT_BINARY_DIR}/headers")
 execute_process(COMMAND "${PROJECT_SOURCE_DIR}/scripts/setup" --unpack "${unpacked}" COMMAND_ERROR_IS_FATAL ANY)
 list(PREPEND CMAKE_PREFIX_PATH "${unpacked}/usr")

@@ -1,6 +1,6 @@
 add_library(gpuslice_core STATIC
   base/clock.cpp base/delegation.cpp base/detach.cpp base/device.cpp base/error.cpp base/format.cpp base/host_memory.cpp
-  base/installation.cpp base/kept_file.cpp base/posix.cpp base/text.cpp base/units.cpp
+  base/installation.cpp base/kept_file.cpp base/posix.cpp base/text.cpp base/units.cpp base/users.cpp
   sched/backlog.cpp sched/fair_share.cpp sched/load_estimator.cpp sched/masks.cpp sched/peers.cpp sched/scheduler.cpp
   state/environment.cpp state/ledger.cpp state/members.cpp state/meter.cpp state/record.cpp state/registry.cpp
   state/reservations.cpp state/shared_table.cpp state/slice_dir.cpp state/trace_ring.cpp state/use.cpp swap/allotment.cpp swap/residency.cpp)
@@ -31,11 +31,21 @@ add_library(gpuslice_measure STATIC
   measure/runner.cpp measure/statistics.cpp measure/topology.cpp)
 target_link_libraries(gpuslice_measure PUBLIC gpuslice_devices)
 
+add_library(gpuslice_config STATIC config/yaml_file.cpp)
+target_link_libraries(gpuslice_config PUBLIC gpuslice_core ${yaml-cpp_library})
+
+add_library(gpuslice_history STATIC history/database.cpp history/store.cpp)
+target_link_libraries(gpuslice_history PUBLIC gpuslice_core ${sqlite3_library})
+
+add_library(gpuslice_metrics STATIC metrics/page.cpp)
+target_link_libraries(gpuslice_metrics PUBLIC gpuslice_core PRIVATE nlohmann_json::nlohmann_json)
+
 add_library(gpuslice_admission STATIC
+  admission/applicant.cpp admission/policy.cpp
   admission/change.cpp admission/claim.cpp admission/command.cpp admission/pod.cpp admission/posting.cpp
   admission/queue.cpp admission/records.cpp admission/request.cpp admission/room.cpp admission/settings.cpp
   admission/survey.cpp admission/waiting.cpp)
-target_link_libraries(gpuslice_admission PUBLIC gpuslice_devices)
+target_link_libraries(gpuslice_admission PUBLIC gpuslice_config gpuslice_devices)
 
 add_library(gpuslice_container STATIC container/cdi_spec.cpp container/edits.cpp)
 target_compile_definitions(gpuslice_container PUBLIC GPUSLICE_VERSION="${PROJECT_VERSION}")
@@ -64,9 +74,10 @@ add_executable(gpuslice
   cli/devices.cpp cli/guests.cpp cli/hami.cpp cli/launch.cpp cli/main.cpp
   cli/ps.cpp cli/report.cpp cli/run.cpp cli/set.cpp cli/command_context.cpp cli/suspend.cpp
   cli/top/screen.cpp cli/top/snapshot.cpp cli/top/terminal.cpp cli/top/top.cpp cli/topology.cpp
-  cli/trace/collector.cpp cli/trace/summary.cpp cli/waiters.cpp)
-target_link_libraries(gpuslice PRIVATE gpuslice_admission gpuslice_container gpuslice_measure
-                      CLI11::CLI11 nlohmann_json::nlohmann_json)
+  cli/trace/collector.cpp cli/trace/summary.cpp cli/waiters.cpp
+  cli/ending.cpp cli/history.cpp cli/metrics.cpp cli/policy.cpp cli/stop.cpp cli/watcher.cpp)
+target_link_libraries(gpuslice PRIVATE gpuslice_admission gpuslice_container gpuslice_history gpuslice_measure
+                      gpuslice_metrics ${event_extra_library} ${event_core_library} CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(gpuslice PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin" SKIP_BUILD_RPATH ON)
 install(TARGETS gpuslice DESTINATION "${bin_dir}")
 
@@ -74,7 +85,8 @@ if(NOT GPUSLICE_SANITIZE)
   target_sources(gpuslice PRIVATE compat/command_calls.cpp)
   target_link_libraries(gpuslice PRIVATE gpuslice_old_glibc)
   target_link_options(gpuslice PRIVATE -static-libstdc++ -static-libgcc
-                      LINKER:--wrap=__libc_start_main,--wrap=fstat64)
+                      LINKER:--wrap=__libc_start_main,--wrap=fstat64,--wrap=stat64,--wrap=lstat64
+                      LINKER:--wrap=exp,--wrap=log,--wrap=pow,--wrap=arc4random,--wrap=arc4random_buf)
 
   # The container runtime runs it on the host, whose libraries we do not know.
   add_executable(gpuslice-hook container/hook.cpp)

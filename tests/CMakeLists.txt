@@ -54,7 +54,7 @@ target_link_libraries(sim_tests PRIVATE gpuslice_core GTest::gtest rapidcheck)
 if(GPUSLICE_NODE)  # scripts/fuzz builds it, with Clang
   add_executable(fuzz EXCLUDE_FROM_ALL fuzz/readers.cpp ../src/node/options.cpp)
   target_compile_definitions(fuzz PRIVATE GPUSLICE_VERSION="${PROJECT_VERSION}")
-  target_link_libraries(fuzz PRIVATE gpuslice_admission CLI11::CLI11 yaml-cpp)
+  target_link_libraries(fuzz PRIVATE gpuslice_admission CLI11::CLI11)
   target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
   set_target_properties(fuzz PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin")
 endif()

@@ -50,6 +50,7 @@ def machine(build, pytestconfig):
     } | {
         "GPUSLICE_STATE_DIR": str(home / "state"),
         "GPUSLICE_CACHE_DIR": str(cache),
+        "GPUSLICE_HISTORY": str(cache / "history"),
         "OCL_ICD_VENDORS": f"{home}/vendors/",  # the CUDA toolkit's loader needs the slash
         "PYTHONPATH": str(Path(__file__).with_name("clients")),
         "PYTHONDONTWRITEBYTECODE": "1",
@@ -96,6 +97,8 @@ def public(cuda):
     cuda.environment["LD_LIBRARY_PATH"] = str(cuda.home / "tests/driver")
     del cuda.environment["GPUSLICE_CACHE_DIR"]  # each user needs their own
     cuda.home.chmod(0o1777)
+    (cuda.cache / "history").mkdir()
+    (cuda.cache / "history").chmod(0o1777)
     yield cuda
     for number in (4001, 4002):
         shutil.rmtree(f"/var/tmp/gpuslice-{number}", ignore_errors=True)

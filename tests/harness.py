@@ -127,6 +127,9 @@ class Machine:
     def waiters(self):
         return json.loads(self.gpuslice("ps", "--json"))["waiters"]
 
+    def history(self, *flags, **options):
+        return json.loads(self.gpuslice("history", "--json", *flags, **options))["jobs"]
+
     def queue(self, flags, **options):
         """A command that has to wait, and then is like that of `hold`."""
         process = self.start(f"--wait {flags}", ["sh", "-c", "echo started; cat"], **options)

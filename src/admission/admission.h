@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "admission/flags.h"
+#include "admission/policy.h"
 #include "state/registry.h"
 
 namespace gpuslice::admission {
@@ -31,8 +31,11 @@ Admitted admit(const Surroundings& surroundings, const SliceFlags& flags, std::s
 
 /// `slices` are the registry's, and `slice` is among them. Returns a notice, or nothing.
 std::optional<std::string> change(const Registry& registry, const std::vector<LiveSlice>& slices,
-                                  const LiveSlice& slice, const SettingFlags& flags);
+                                  const LiveSlice& slice, const SettingFlags& flags, const Policy& policy);
 void set_suspended(const LiveSlice& slice, bool suspended);
+/// These take the record's file, which a watcher keeps open.
+void set_ending(const File& record, Ending ending);
+void set_evicted(const File& record, Time until);
 
 /// What Kubernetes has given a container. Its scheduler has already counted the memory.
 struct PodRequest {

@@ -1,4 +1,6 @@
 // Changing a slice that is running.
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "admission/admission.h"
@@ -58,14 +60,18 @@ void require_paceable(const LiveSlice& slice, const Ledger& ledger, const Settin
 /// Whether what an outermost slice gains fits beside the others.
 class Growth {
  public:
-  Growth(const std::string& state_dir, const LiveSlice& slice, const Record& wanted, const Settings& settings)
-      : slice_(slice), settings_(settings), waiters_(read_waiters(state_dir)) {
+  Growth(const std::string& state_dir, const LiveSlice& slice, const Record& wanted, const Settings& settings,
+         const Policy& policy)
+      : slice_(slice), settings_(settings), policy_(policy), waiters_(read_waiters(state_dir)) {
     const Record& old = slice.record;
-    request_ = {{.id = old.id, .arrived = old.arrival(), .takes_all = 1, .swappable = old.swappable}};
+    request_ = {
+        {.id = old.id, .arrived = old.arrival(), .takes_all = 1, .swappable = old.swappable, .user = slice.user()}};
+    request_.bind(policy, wanted.priority.get());
     for (size_t i = 0; i < old.device_count; ++i) {
       const SliceDevice& entry = wanted.devices()[i];
       const bool grows = entry.limit.get() > old.devices()[i].limit.get();
       request_.candidates.push_back({entry.device, grows ? entry.limit.get() : Bytes{}, i});
+      if (!grows) kept_ += entry.limit.get();
       if (wanted.minimum_on(i) > old.minimum_on(i)) request_.minimum = wanted.minimum_on(i);
     }
   }
@@ -73,13 +79,14 @@ class Growth {
   /// `others` do not have the slice.
   bool fits(std::span<const LiveSlice> others) {
     Room room = room_after(waiters_, request_, others, use_);
+    if (policy_.max_memory()) room.debit_quota(request_.user, kept_);
     if (slice_.swappable()) room.credit_host_memory(on_host());
     const Outcome outcome = room.place(request_);
     shortage_.reset();
     if (outcome.lack == Lack::kNothing) return true;
-    if (outcome.lack == Lack::kMinimum || !settings_.memory) {
+    if (is_of_minimum(outcome.lack) || !settings_.memory) {
       shortage_ = flag_error("--min-compute", *settings_.flags.min_compute,
-                             room.describe(request_, outcome) + "; ask for less");
+                             room.describe(request_, outcome) + cite_quota(outcome.lack, policy_) + "; ask for less");
     } else {
       shortage_ = flag_error("--memory", *settings_.flags.memory, describe_memory(others, room, outcome));
     }
@@ -92,6 +99,8 @@ class Growth {
   std::string describe_memory(std::span<const LiveSlice> others, Room& room, Outcome outcome) {
     if (outcome.lack == Lack::kMemoryInUse)
       return fmt::format("without this slice, {}; it may run out", room.describe(request_, outcome));
+    if (outcome.lack == Lack::kMemoryQuota)
+      return room.describe(request_, outcome) + cite_quota(outcome.lack, policy_) + "; ask for less";
     const Bytes held = slice_.record.devices()[outcome.on->index].limit.get();
     const Bytes most = std::max(room.most(request_, *outcome.on), held);
     // The figures are those that `gpuslice devices` shows, which count the slice.
@@ -113,6 +122,9 @@ class Growth {
 
   const LiveSlice& slice_;
   const Settings& settings_;
+  const Policy& policy_;
+  /// Its limits on the devices where they do not grow.
+  Bytes kept_;
   const std::vector<Waiter> waiters_;
   Request request_;
   devices::MemoryGauge gauge_;
@@ -123,11 +135,13 @@ class Growth {
 };
 
 /// What is claimed while the change is decided: only the gain, since others still count the slice itself.
-Record gain(const Record& old, const Record& wanted, uint64_t id) {
+Record gain(const Record& old, const Record& wanted, uid_t user) {
+  const uint64_t id = random_id();
   Record record = wanted;
   record.id = id;
   record.kind = SliceKind::kCommand;
   record.swappable = 0;
+  record.user = user;
   record.extension_size = Record{}.extension_size;
   set_name(record, fmt::format("change-{:016x}", id));
   for (size_t i = 0; i < old.device_count; ++i) {
@@ -148,9 +162,10 @@ void store(Record& record, const Record& from, const Settings& settings) {
 }  // namespace
 
 std::optional<std::string> change(const Registry& registry, const std::vector<LiveSlice>& slices,
-                                  const LiveSlice& slice, const SettingFlags& flags) {
+                                  const LiveSlice& slice, const SettingFlags& flags, const Policy& policy) {
   const Settings settings(flags);
   const LiveSlice* outer = enclosing(slices, slice);
+  if (outer == nullptr) policy.require_allowed(settings);
   const Record wanted = changed(slice, outer, settings);
   const Ledger ledger = Ledger::open(slice.ledger());
   require_paceable(slice, ledger, settings);
@@ -159,8 +174,8 @@ std::optional<std::string> change(const Registry& registry, const std::vector<Li
 
   std::optional<std::string> notice;
   if (outer == nullptr && (settings.memory || settings.minimum)) {
-    Growth growth(registry.path(), slice, wanted, settings);
-    const Record claim = gain(slice.record, wanted, random_id());
+    Growth growth(registry.path(), slice, wanted, settings, policy);
+    const Record claim = gain(slice.record, wanted, slice.user());
     const bool granted =
         settle(registry.path(),
                {.decide = [&](auto others,
@@ -184,6 +199,15 @@ std::optional<std::string> change(const Registry& registry, const std::vector<Li
 
 void set_suspended(const LiveSlice& slice, bool suspended) {
   edit_record(slice.dir).as<Record>()->suspended.set(suspended ? 1 : 0);
+}
+
+void set_ending(const File& record, Ending ending) {
+  if (lseek(record.fd(), 0, SEEK_END) >= static_cast<off_t>(sizeof(Record)))
+    (void)record.write(bytes_of(ending), offsetof(Record, ending));
+}
+
+void set_evicted(const File& record, Time until) {
+  (void)record.write(bytes_of(until), offsetof(Record, evicted_until));
 }
 
 }  // namespace gpuslice::admission

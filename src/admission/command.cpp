@@ -1,12 +1,8 @@
 // Admitting the slice of a command.
-#include <unistd.h>
-
 #include <algorithm>
 #include <functional>
-#include <unordered_set>
 
-#include "admission/admission.h"
-#include "admission/claim.h"
+#include "admission/applicant.h"
 #include "admission/records.h"
 #include "admission/waiting.h"
 #include "base/detach.h"
@@ -17,138 +13,33 @@ namespace {
 /// So that a quick answer comes before the job's own output.
 constexpr Duration kNoticePatience = 2ms;
 
-void require_swappable(const Surroundings& surroundings, const Settings& settings) {
+void require_swappable(const Surroundings& surroundings, const Request& request) {
   if (surroundings.enclosing) {
     if (surroundings.enclosing->swappable()) return;
     throw Error("--swap: slice {} was started without it, and a slice inside it can only narrow",
                 surroundings.enclosing->outermost().name());
   }
-  if (!settings.memory || settings.lifts_limit())
+  if (request.candidates.front().limit.count == 0)
     throw Error("--swap: needs --memory, which says how much host memory to reserve");
   if (std::any_of(surroundings.devices.begin(), surroundings.devices.end(), can_swap) && !surroundings.has_nvml) {
     throw Error("--swap: needs the driver's {} to tell what is free on the GPU; install it", kNvmlName);
   }
 }
 
-/// One command's tries.
-class Applicant {
- public:
-  Applicant(const Surroundings& surroundings, const Settings& settings, const Request& request, Record wanted,
-            std::string_view command)
-      : surroundings_(surroundings), settings_(settings), request_(request), wanted_(wanted), command_(command) {}
-
-  std::optional<Admitted> attempt(const Gauge& gauge) {
-    const std::string& state_dir = surroundings_.registry.path();
-    const auto takes_room = [](const Candidate& candidate) { return candidate.limit.count != 0; };
-    const bool queues = request_.minimum.millionths != 0 || std::ranges::any_of(request_.candidates, takes_room);
-    const std::vector<Waiter> waiters = queues ? read_waiters(state_dir) : std::vector<Waiter>();
-    UnreservedUse use(gauge);
-    const SliceDir dir(surroundings_.enclosing ? surroundings_.enclosing->dir.path() : state_dir, request_.id);
-    choices_ = 0;
-    std::optional<Admitted> admitted;
-    settle(state_dir,
-           {.decide = [&](auto slices, const Record* claimed) { return decide(slices, claimed, waiters, use); },
-            .commit =
-                [&](const Record& record) {
-                  admitted = {dir, record, create_slice(dir, record, reserved_)};
-                },
-            .undo = [&] { remove_slice(dir), admitted.reset(); },
-            .parent = request_.parent});
-    if (!admitted && name_taken_) throw flag_error("--name", name_, "a running slice has that name; choose another");
-    return admitted;
-  }
-
-  /// What the last try lacked, as an error that ends with `advice`.
-  [[nodiscard]] Error shortage(std::string_view advice) const {
-    const bool of_time = lack_ == Lack::kMinimum || (!settings_.flags.memory && settings_.flags.min_compute);
-    const Flag& asked = of_time ? settings_.flags.min_compute : settings_.flags.memory;
-    const std::string cause = fmt::format("{}; {}", figures_, advice);
-    if (!asked) return Error("{}: {}", settings_.flags.limits_source, cause);
-    return flag_error(of_time ? "--min-compute" : "--memory", *asked, cause);
-  }
-
-  /// After it was admitted: looks again, with the slice there, at what is in use.
-  void reconsider(const Gauge& gauge) {
-    UnreservedUse use(gauge);
-    for (const Candidate& candidate : request_.candidates)
-      use.on(candidate.device, Survey(surroundings_.registry.path()).slices(), nullptr);
-    const Survey others(surroundings_.registry.path(), request_.id);
-    Room room(others.slices(), 0, use);
-    const Outcome outcome = room.place(request_);
-    if ((lack_ = outcome.lack) == Lack::kMemoryInUse) figures_ = room.describe(request_, outcome);
-  }
-
-  void warn_of_memory_in_use() const {
-    if (lack_ == Lack::kMemoryInUse)
-      say(shortage("starting, though it may run out; --wait would wait for that memory").what());
-  }
-
-  [[nodiscard]] Lack lack() const { return lack_; }
-  [[nodiscard]] const std::string& name() const { return name_; }
-
- private:
-  void choose_name(std::span<const LiveSlice> slices, std::span<const Waiter> waiters) {
-    const auto has = [&](const std::string& name) {
-      return std::ranges::any_of(slices,
-                                 [&](const LiveSlice& slice) { return slice.record.name_bytes.data() == name; });
-    };
-    if (!wanted_.name().empty()) {
-      name_ = wanted_.name();
-      name_taken_ = has(name_);
-      return;
-    }
-    if (!name_.empty() && !has(name_)) return;
-    std::unordered_set<std::string> taken;
-    for (const LiveSlice& slice : slices) taken.insert(slice.record.name());
-    for (const Waiter& waiter : waiters) taken.insert(waiter.name());
-    constexpr size_t kRoomForNumber = 8;
-    std::string stem(base_name(command_).substr(0, kMaxNameLength - kRoomForNumber));
-    std::replace_if(stem.begin(), stem.end(), std::not_fn(is_name_character), '_');
-    // In a large burst, all would go on choosing the same number.
-    constexpr int kOrderlyChoices = 5;
-    constexpr uint64_t kSpread = 10'000;
-    uint64_t number = ++choices_ > kOrderlyChoices ? random_id() % kSpread : 0;
-    do {
-      name_ = fmt::format("{}-{}", stem.empty() ? "slice" : stem, ++number);
-    } while (taken.contains(name_));
-  }
-
-  std::optional<Record> decide(std::span<const LiveSlice> slices, const Record* claimed,
-                               std::span<const Waiter> waiters, UnreservedUse& use) {
-    choose_name(slices, waiters);
-    Room room = room_after(waiters, request_, slices, use);
-    const Outcome outcome = room.place(request_, claimed != nullptr ? &claimed->devices().front().device : nullptr);
-    lack_ = outcome.lack;
-    if (lack_ != Lack::kNothing) figures_ = room.describe(request_, outcome);
-    if (outcome.chosen.empty() || name_taken_) return std::nullopt;
-
-    Record record = wanted_;
-    set_name(record, name_);
-    reserved_.clear();
-    for (const Candidate* chosen : outcome.chosen) {
-      record.device_array[record.device_count++] = {chosen->device, Setting(chosen->limit)};
-      reserved_.push_back(Reservations::in_force(slices, chosen->device).total());
-    }
-    settings_.apply_compute(record);
-    place_masks(record, slices);
-    return record;
-  }
-
-  const Surroundings& surroundings_;
-  const Settings& settings_;
-  const Request& request_;
-  /// It has a name only if one was given.
-  const Record wanted_;
-  const std::string_view command_;
-
-  int choices_ = 0;
-  // From the last decision.
-  std::string name_;
-  bool name_taken_ = false;
-  Lack lack_ = Lack::kNothing;
-  std::string figures_;
-  std::vector<Bytes> reserved_;
-};
+/// All but its devices, its compute settings and a name of our choice.
+Record draft(Record record, const Request& request, const SliceFlags& flags, const Policy& policy) {
+  record.id = request.id;
+  record.arrived = request.arrived;
+  record.swappable = flags.swap ? 1 : 0;
+  if (record.kind != SliceKind::kCommand) return record;
+  record.share = policy.share();
+  record.time_limit = policy.bounded(Rule::kMaxTime, "--time", flags.time);
+  record.idle_timeout = policy.bounded(Rule::kIdleTimeout, "--idle-timeout", flags.idle_timeout);
+  const auto is_hsa = [](const Candidate& candidate) { return is_masked(candidate.device); };
+  if (flags.idle_timeout && record.idle_timeout != Duration{} && std::ranges::any_of(request.candidates, is_hsa))
+    throw flag_error("--idle-timeout", *flags.idle_timeout, "launches on an HSA device cannot be seen; use --time");
+  return record;
+}
 
 Admitted wait_for_room(Applicant& applicant, const std::string& state_dir, const Request& request,
                        const std::optional<Duration>& timeout, devices::MemoryGauge& gauge) {
@@ -168,7 +59,13 @@ Admitted wait_for_room(Applicant& applicant, const std::string& state_dir, const
 }  // namespace
 
 Admitted admit(const Surroundings& surroundings, const SliceFlags& flags, std::string_view command, SliceKind kind) {
-  const Settings settings(flags.settings);
+  // A slice inside another is bound by that one.
+  const Policy policy = surroundings.enclosing ? Policy() : Policy::of_caller(surroundings.devices);
+  SettingFlags given = flags.settings;
+  if (!given.priority && policy.usual_priority() != Priority::kNormal)
+    given.priority = to_string(policy.usual_priority());
+  const Settings settings(given);
+  policy.require_allowed(settings);
   const std::optional<std::string> name = parse_flag("--name", flags.name, parse_name);
   const std::optional<Duration> timeout = parse_flag("--wait-timeout", flags.wait_timeout, parse_duration);
   if (!surroundings.enclosing) {
@@ -184,19 +81,15 @@ Admitted admit(const Surroundings& surroundings, const SliceFlags& flags, std::s
   if (flags.devices.empty() && !has_gpu && surroundings.driver_failed) {
     throw Error("no GPU is usable; mend its driver, or choose another device with --device");
   }
-  if (flags.swap) require_swappable(surroundings, settings);
-  const Request request = make_request(surroundings.devices, flags, settings, surroundings.enclosing);
-  Record wanted = new_record(name.value_or(""), kind);
-  wanted.id = request.id;
-  wanted.arrived = request.arrived;
-  wanted.swappable = flags.swap ? 1 : 0;
+  const Request request = make_request(surroundings.devices, flags, settings, policy, surroundings.enclosing);
+  if (flags.swap) require_swappable(surroundings, request);
+  const Record wanted = draft(new_record(name.value_or(""), kind), request, flags, policy);
 
   devices::MemoryGauge gauge;
-  Applicant applicant(surroundings, settings, request, wanted, command);
+  Applicant applicant(surroundings, settings, policy, request, wanted, command);
   // NVML takes tens of milliseconds to start. Where its answer can only lead to a notice, the job does not wait for it.
-  // A namespace's first process would inherit the helper as a child.
-  const bool only_for_notice = request.waits == 0 && request.parent == 0 && getpid() != 1 &&
-                               (request.takes_all != 0 || request.candidates.size() == 1);
+  const bool only_for_notice =
+      request.waits == 0 && request.parent == 0 && (request.takes_all != 0 || request.candidates.size() == 1);
   std::optional<Admitted> at_once =
       applicant.attempt([&](const Device& device) { return only_for_notice ? Bytes{} : gauge(device); });
   if (!at_once && request.waits == 0)
@@ -206,7 +99,7 @@ Admitted admit(const Surroundings& surroundings, const SliceFlags& flags, std::s
   const auto is_gauged = [](const Candidate& each) { return each.limit.count != 0 && each.device.cpu == 0; };
   if (only_for_notice && applicant.lack() == Lack::kNothing && std::ranges::any_of(request.candidates, is_gauged)) {
     const auto look = [&] { applicant.reconsider(std::ref(gauge)), applicant.warn_of_memory_in_use(); };
-    detach({}, look, kNoticePatience);
+    detach("gpuslice-gauge", {}, look, kNoticePatience);
   }
   applicant.warn_of_memory_in_use();
   const Device& first = slice.record.devices().front().device;

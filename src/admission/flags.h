@@ -30,6 +30,9 @@ struct SliceFlags {
   /// It implies `wait`.
   Flag wait_timeout;
   bool swap = false;
+  /// Only `run` has these.
+  Flag time;
+  Flag idle_timeout;
 };
 
 }  // namespace gpuslice::admission

@@ -16,8 +16,7 @@ struct WaiterHead {
   Terms terms;
   uint64_t pid_namespace = 0;
   pid_t pid = 0;
-  uid_t user = 0;
-  uint64_t candidate_count = 0;
+  uint32_t candidate_count = 0;
   std::array<char, kMaxNameLength + 1> name{};
 };
 
@@ -28,7 +27,7 @@ class Waiter {
 
   [[nodiscard]] const Request& request() const { return request_; }
   [[nodiscard]] std::string name() const { return head_.name.data(); }
-  [[nodiscard]] uid_t user() const { return head_.user; }
+  [[nodiscard]] uid_t user() const { return request_.user; }
   [[nodiscard]] const std::string& path() const { return path_; }
   /// If it is in this process's PID namespace.
   [[nodiscard]] std::optional<pid_t> pid() const;

@@ -1,6 +1,7 @@
 #include "admission/records.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -14,7 +15,7 @@
 namespace gpuslice::admission {
 
 Record new_record(const std::string& name, SliceKind kind) {
-  Record record{.id = random_id(), .started = Clock::now(), .kind = kind};
+  Record record{.id = random_id(), .started = Clock::now(), .kind = kind, .user = geteuid()};
   set_name(record, name);
   return record;
 }

@@ -74,27 +74,51 @@ std::vector<size_t> suitable(std::span<const Device> devices, const Settings& se
   return indices;
 }
 
+/// Even with no other slice of its user's.
+void require_within_quota(const Request& request, const Settings& settings, const Policy& policy) {
+  Bytes least = request.takes_all != 0 ? Bytes{} : Bytes{UINT64_MAX};
+  for (const Candidate& candidate : request.candidates)
+    least = request.takes_all != 0 ? least + candidate.limit : std::min(least, candidate.limit);
+  if (least <= request.most_memory) return;
+  const std::string cause = fmt::format("is {} in all, and your slices may have {}: {}", to_string(least),
+                                        to_string(request.most_memory), policy.cite(Rule::kMaxMemory));
+  if (!settings.flags.memory) throw Error("{}: {}", settings.flags.limits_source, cause);
+  throw flag_error("--memory", *settings.flags.memory, cause);
+}
+
 }  // namespace
 
+void Terms::bind(const Policy& policy, Priority priority) {
+  if (!policy.file().empty()) rank = priority;
+  most_minimums = policy.max_minimum().value_or(Fraction{});
+  most_memory = policy.max_memory().value_or(Bytes{UINT64_MAX});
+}
+
 Request make_request(std::span<const Device> devices, const SliceFlags& flags, const Settings& settings,
-                     const std::optional<LiveSlice>& enclosing) {
+                     const Policy& policy, const std::optional<LiveSlice>& enclosing) {
   Request request{{.id = random_id(),
                    .parent = enclosing ? enclosing->record.id : 0,
                    .arrived = Clock::now(),
                    .minimum = enclosing ? Fraction{0} : settings.minimum.value_or(Fraction{0}),
                    .takes_all = static_cast<uint8_t>(!flags.devices.empty()),
                    .swappable = static_cast<uint8_t>(flags.swap && !enclosing),
-                   .waits = static_cast<uint8_t>(flags.wait || flags.wait_timeout)}};
+                   .waits = static_cast<uint8_t>(flags.wait || flags.wait_timeout),
+                   .user = geteuid()}};
+  request.bind(policy, settings.priority.value_or(Priority::kNormal));
   for (const size_t index :
        flags.devices.empty() ? suitable(devices, settings, flags.swap) : selected(devices, flags.devices)) {
     const Device& device = devices[index];
-    request.candidates.push_back({device, settings.limit_on(device, index, enclosing.has_value()), index});
+    Bytes limit = settings.limit_on(device, index, enclosing.has_value());
+    if (limit.count == 0 && !settings.lifts_limit())
+      limit = policy.default_limit(device, std::max<size_t>(flags.devices.size(), 1));
+    request.candidates.push_back({device, limit, index});
     if (const auto refusal = settings.refusal_by(device)) throw Error(*refusal);
     if (flags.swap && !can_swap(device)) {
       throw Error("--swap: device {} ({}) cannot swap, because that needs CUDA's virtual memory management", index,
                   printable(device.name()));
     }
   }
+  require_within_quota(request, settings, policy);
   const Bytes backing{request.candidates.front().limit.count *
                       (request.takes_all != 0 ? request.candidates.size() : 1)};
   const Bytes host{static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE))};

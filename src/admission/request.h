@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "admission/settings.h"
+#include "admission/policy.h"
 
 namespace gpuslice::admission {
 
@@ -27,7 +27,14 @@ struct Terms {
   uint8_t takes_all = 0;
   uint8_t swappable = 0;
   uint8_t waits = 0;
-  uint8_t unused = 0;
+  /// Its priority under a policy, where that comes before the order of arrival.
+  Priority rank = Priority::kNormal;
+  uid_t user = 0;
+  /// The most that its user's slices may have together: minimums on a device, and memory on all.
+  Fraction most_minimums;
+  Bytes most_memory{UINT64_MAX};
+
+  void bind(const Policy& policy, Priority priority);
 };
 
 struct Request : Terms {
@@ -36,12 +43,12 @@ struct Request : Terms {
   std::vector<Candidate> candidates;
 
   [[nodiscard]] bool is_before(const Request& other) const {
-    return std::pair(arrived, id) < std::pair(other.arrived, other.id);
+    return std::tuple(other.rank, arrived, id) < std::tuple(rank, other.arrived, other.id);
   }
 };
 
 /// Throws if it could never be met, however long it waited.
 Request make_request(std::span<const Device> devices, const SliceFlags& flags, const Settings& settings,
-                     const std::optional<LiveSlice>& enclosing);
+                     const Policy& policy, const std::optional<LiveSlice>& enclosing);
 
 }  // namespace gpuslice::admission

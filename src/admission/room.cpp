@@ -10,6 +10,12 @@ namespace {
 /// Less than any context. An idle driver uses a little, and that must not keep a slice of 100% waiting for ever.
 constexpr Bytes kDriversOwn{128 * kMiB};
 
+Bytes sum_of_limits(const Request& request) {
+  Bytes sum;
+  for (const Candidate& candidate : request.candidates) sum += candidate.limit;
+  return sum;
+}
+
 Bytes backing_of(const Outcome& outcome) {
   Bytes backing;
   for (const Candidate* candidate : outcome.chosen) backing += candidate->limit;
@@ -43,8 +49,14 @@ Bytes UnreservedUse::on(const Device& device, std::span<const LiveSlice> slices,
 }
 
 std::string_view name_of(Lack lack) {
-  constexpr std::array kNames{"nothing", "memory", "minimum", "host_memory", "memory_in_use", "earlier_waiter"};
+  constexpr std::array kNames{"nothing",       "memory",         "minimum", "host_memory",
+                              "memory_in_use", "earlier_waiter", "quota",   "quota"};
   return kNames.at(static_cast<size_t>(lack));
+}
+
+std::string cite_quota(Lack lack, const Policy& policy) {
+  if (lack < Lack::kMemoryQuota) return "";
+  return ": " + policy.cite(lack == Lack::kMemoryQuota ? Rule::kMaxMemory : Rule::kMaxMinimum);
 }
 
 Room::Room(std::span<const LiveSlice> slices, uint64_t parent, UnreservedUse& use)
@@ -85,6 +97,29 @@ Bytes& Room::host_memory() {
   return *host_memory_;
 }
 
+Bytes& Room::memory_of(uid_t user) {
+  const auto [entry, fresh] = users_memory_.try_emplace(user);
+  for (const LiveSlice& slice : slices_.first(fresh ? slices_.size() : 0)) {
+    if (!slice.enclosing.empty() || slice.user() != user) continue;
+    // A slice from before the policy may have no limit.
+    for (size_t i = 0; i < slice.record.device_count; ++i) {
+      const Bytes limit = slice.record.devices()[i].limit.get();
+      entry->second += limit.count != 0 ? limit : held_by(slice, i).resident;
+    }
+  }
+  return entry->second;
+}
+
+uint64_t& Room::minimums_of(uid_t user, const Device& device) {
+  const auto [entry, fresh] = tally(device).users_minimums.try_emplace(user);
+  for (const LiveSlice& slice : slices_.first(fresh ? slices_.size() : 0)) {
+    const auto index = slice.record.find(device);
+    if (index && slice.enclosing.empty() && slice.user() == user)
+      entry->second += slice.record.minimum_on(*index).millionths;
+  }
+  return entry->second;
+}
+
 Bytes Room::most(const Request& request, const Candidate& candidate) {
   const Tally& on = tally(candidate.device);
   return on.reserved.most(on.size, request.swappable != 0);
@@ -121,6 +156,14 @@ bool Room::could_delay(const Request& request, const Candidate& candidate, const
 
 Outcome Room::check(const Request& request, const Candidate& candidate) {
   if (candidate.limit.count == 0 && request.minimum.millionths == 0) return {{&candidate}};
+  // First, since a command that waits for its own user's slices must hold up nobody else.
+  const Bytes asked = request.takes_all != 0 ? sum_of_limits(request) : candidate.limit;
+  if (request.most_memory.count != UINT64_MAX && asked.count != 0 &&
+      memory_of(request.user) + asked > request.most_memory)
+    return {{}, Lack::kMemoryQuota, &candidate};
+  if (!request.most_minimums.whole() && request.minimum.millionths != 0 &&
+      minimums_of(request.user, candidate.device) + request.minimum.millionths > request.most_minimums.millionths)
+    return {{}, Lack::kMinimumQuota, &candidate};
   const Tally& on = tally(candidate.device);
   if (request.minimum.millionths != 0 && on.minimums + request.minimum.millionths > kMostMinimums.millionths)
     return {{}, Lack::kMinimum, &candidate};
@@ -177,12 +220,14 @@ Outcome Room::place(const Request& request, const Device* preferred) {
 Outcome Room::queue(const Request& waiter, const Stopped& stopped) {
   Outcome outcome = place(waiter);
   if (outcome.chosen.empty()) {
-    blocked_.push_back({&waiter, stopped, outcome.lack});
+    if (outcome.lack < Lack::kMemoryQuota) blocked_.push_back({&waiter, stopped, outcome.lack});
   } else if (!stopped()) {
+    if (waiter.most_memory.count != UINT64_MAX) memory_of(waiter.user) += backing_of(outcome);
     for (const Candidate* candidate : outcome.chosen) {
       Tally& on = tally(candidate->device);
       on.reserved.add(candidate->limit, waiter.swappable != 0);
       on.minimums += waiter.minimum.millionths;
+      if (!waiter.most_minimums.whole()) minimums_of(waiter.user, candidate->device) += waiter.minimum.millionths;
       on.holdings.push_back({waiter.arrived, candidate->limit, waiter.minimum, waiter.swappable != 0});
     }
     if (waiter.swappable != 0) host_memory() = host_memory() - backing_of(outcome);
@@ -197,6 +242,15 @@ std::string Room::describe(const Request& request, const Outcome& outcome) {
     const size_t devices = request.takes_all != 0 ? request.candidates.size() : 1;
     return fmt::format("swapping needs {} of host memory, and the host has {} that is available and unreserved",
                        to_string(Bytes{outcome.on->limit.count * devices}), to_string(host_memory()));
+  }
+  if (outcome.lack == Lack::kMemoryQuota) {
+    return fmt::format("the user's other slices have {} of the {} that they may have",
+                       to_string(memory_of(request.user)), to_string(request.most_memory));
+  }
+  if (outcome.lack == Lack::kMinimumQuota) {
+    return fmt::format("the user's other slices have minimums of {} on {}, and they may have {}",
+                       to_string(Fraction{static_cast<uint32_t>(minimums_of(request.user, device))}), device.id(),
+                       to_string(request.most_minimums));
   }
   if (outcome.lack == Lack::kMinimum) {
     const Fraction promised{static_cast<uint32_t>(std::min<uint64_t>(on.minimums, kMostMinimums.millionths))};

@@ -26,10 +26,23 @@ class UnreservedUse {
   std::map<std::pair<uint64_t, decltype(Uuid::bytes)>, Bytes> known_;
 };
 
-enum class Lack : uint8_t { kNothing, kMemory, kMinimum, kHostMemory, kMemoryInUse, kEarlierWaiter };
+enum class Lack : uint8_t {
+  kNothing,
+  kMemory,
+  kMinimum,
+  kHostMemory,
+  kMemoryInUse,
+  kEarlierWaiter,
+  kMemoryQuota,
+  kMinimumQuota
+};
 
 /// As JSON names it.
 std::string_view name_of(Lack lack);
+
+inline bool is_of_minimum(Lack lack) { return lack == Lack::kMinimum || lack == Lack::kMinimumQuota; }
+/// Where the policy sets that quota, after a colon; empty for any other lack.
+std::string cite_quota(Lack lack, const Policy& policy);
 
 struct Outcome {
   /// Empty if it cannot start now. A command that does not wait starts in spite of kMemoryInUse.
@@ -56,6 +69,8 @@ class Room {
   [[nodiscard]] Bytes most(const Request& request, const Candidate& candidate);
   /// For host memory that the slice which is asking has already taken.
   void credit_host_memory(Bytes bytes) { host_memory() += bytes; }
+  /// For memory of the user's that the request does not name.
+  void debit_quota(uid_t user, Bytes bytes) { memory_of(user) += bytes; }
   /// The figures.
   [[nodiscard]] std::string describe(const Request& request, const Outcome& outcome);
 
@@ -75,6 +90,7 @@ class Room {
     /// Each slice's cap, or else its minimum.
     uint64_t promised = 0;
     std::vector<Holding> holdings;
+    std::map<uid_t, uint64_t> users_minimums;
   };
   struct Blocked {
     const Request* request;
@@ -89,6 +105,8 @@ class Room {
   [[nodiscard]] Outcome best(const Request& request, const Device* preferred);
   [[nodiscard]] Outcome all(const Request& request);
   Bytes& host_memory();
+  Bytes& memory_of(uid_t user);
+  uint64_t& minimums_of(uid_t user, const Device& device);
 
   std::span<const LiveSlice> slices_;
   uint64_t parent_id_;
@@ -97,6 +115,7 @@ class Room {
   std::list<Tally> tallies_;
   std::vector<Blocked> blocked_;
   std::optional<Bytes> host_memory_;
+  std::map<uid_t, Bytes> users_memory_;
 };
 
 }  // namespace gpuslice::admission

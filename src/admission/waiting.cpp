@@ -26,8 +26,7 @@ WaiterHead head_of(const Request& request, const std::string& name) {
   WaiterHead head{.terms = request,
                   .pid_namespace = own_pid_namespace(),
                   .pid = getpid(),
-                  .user = geteuid(),
-                  .candidate_count = request.candidates.size()};
+                  .candidate_count = static_cast<uint32_t>(request.candidates.size())};
   name.copy(head.name.data(), kMaxNameLength);
   return head;
 }
@@ -80,7 +79,7 @@ void PlaceInQueue::wait(Time deadline) {
 
   leads_ = false;
   const std::string path = ahead.back()->path();
-  const bool users_first = std::ranges::count(ahead, head_.user, &Waiter::user) == 0;
+  const bool users_first = std::ranges::count(ahead, request_.user, &Waiter::user) == 0;
   const auto place = static_cast<Duration::rep>(ahead.size());
   waiters = std::vector<Waiter>();
   gauge_.rest();

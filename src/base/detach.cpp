@@ -1,12 +1,15 @@
 #include "base/detach.h"
 
 #include <poll.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <fstream>
 
 #include "base/error.h"
 #include "base/posix.h"
@@ -14,15 +17,24 @@
 namespace gpuslice {
 namespace {
 
-[[noreturn]] void run_detached(const std::vector<int>& kept, const std::function<void()>& body) {
+void set_title(std::string_view title) {
+  std::ifstream file("/proc/self/cmdline");
+  const std::string old(std::istreambuf_iterator<char>(file), {});
+  std::fill_n(program_invocation_name, old.size(), '\0');
+  if (!old.empty()) title.copy(program_invocation_name, old.size() - 1);
+  prctl(PR_SET_NAME, std::string(title).c_str());
+}
+
+[[noreturn]] void run_detached(std::string_view title, const std::vector<int>& kept, const std::function<void()>& body,
+                               bool forks_again) {
   setsid();
   for (const int ignored : {SIGXFSZ, SIGPIPE}) (void)signal(ignored, SIG_IGN);
   for (const std::string& name : names_in("/proc/self/fdinfo", "")) {
     if (name.front() != '.' && std::ranges::count(kept, std::stoi(name)) == 0) close(std::stoi(name));
   }
-  const pid_t grandchild = fork();
+  const pid_t grandchild = forks_again ? fork() : 0;
   try {
-    if (grandchild == 0) body();
+    if (grandchild == 0) set_title(title), body();
   } catch (const std::exception& error) {
     say(error.what());
   }
@@ -31,21 +43,25 @@ namespace {
 
 }  // namespace
 
-bool detach(std::vector<int> kept, const std::function<void()>& body, Duration patience) {
+bool detach(std::string_view title, std::vector<int> kept, const std::function<void()>& body, Duration patience) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return false;
   const File ended(ends[0]);
   kept.insert(kept.end(), {STDERR_FILENO, ends[1]});
+  // Orphans would come back to a namespace's first process. A child with no exit signal is one that `wait` passes over.
+  const bool is_init = getpid() == 1;
   const auto old_handler = signal(SIGCHLD, SIG_DFL);  // if it is ignored, there is no status to wait for
-  const pid_t child = fork();
-  if (child == 0) run_detached(kept, body);
+  const pid_t child = is_init ? static_cast<pid_t>(syscall(SYS_clone, 0, 0, 0, 0, 0)) : fork();
+  if (child == 0) run_detached(title, kept, body, !is_init);
   close(ends[1]);
-  int status = 1;
-  if (child > 0) waitpid(child, &status, 0);
+  int status = child > 0 ? 0 : 1;
+  if (child > 0 && !is_init) waitpid(child, &status, 0);
   (void)signal(SIGCHLD, old_handler);
   pollfd wanted{.fd = ended.fd()};
   poll(&wanted, 1, static_cast<int>(patience / 1ms));
   return status == 0;
 }
+
+void drop_stderr() { dup2(File(open("/dev/null", O_WRONLY | O_CLOEXEC)).out_of_the_way(false).fd(), STDERR_FILENO); }
 
 }  // namespace gpuslice

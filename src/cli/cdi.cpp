@@ -1,6 +1,4 @@
 // gpuslice cdi
-#include <unistd.h>
-
 #include <filesystem>
 #include <thread>
 
@@ -22,7 +20,7 @@ std::string spec_link(const SliceDir& dir) { return dir.path() + "/spec"; }
 /// Until the slice is removed.
 void keep_ledger_copy(const SliceDir& dir) {
   constexpr Duration kPeriod = 250ms;
-  dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDERR_FILENO);
+  drop_stderr();
   container::LedgerCopy copy;
   for (fs::current_path("/"); fs::exists(dir.record()); std::this_thread::sleep_for(kPeriod)) copy.refresh(dir);
 }
@@ -74,7 +72,7 @@ void cdi(const CdiOptions& options) {
     fs::remove_all(slice.dir.path());
     throw Error("cdi: {}; run it as root, or give --spec-dir and --data-dir", printable(error.what()));
   }
-  detach({}, [&] { keep_ledger_copy(slice.dir); });
+  detach("gpuslice-ledger", {}, [&] { keep_ledger_copy(slice.dir); });
   print_text(fmt::format("{}={}\n", kKind, slice.record.name()));
 }
 

@@ -21,7 +21,9 @@ std::optional<SliceDir> enclosing_dir() {
 
 std::string configured_state_dir() {
   const char* value = getenv("GPUSLICE_STATE_DIR");
-  if (value == nullptr || *value == '\0') return "/dev/shm/gpuslice";
+  // Quotas count the slices of one directory.
+  const bool fixed = admission::Policy::file_in_force() == admission::kSystemPolicy;
+  if (fixed || value == nullptr || *value == '\0') return "/dev/shm/gpuslice";
   return (std::filesystem::absolute(value) / "").lexically_normal().parent_path();
 }
 
@@ -47,15 +49,27 @@ devices::Inventory CommandContext::inventory(bool fresh) const {
   return inventory;
 }
 
+void require_owner(const std::string& name, uid_t owner) {
+  if (geteuid() != 0 && geteuid() != owner)
+    throw flag_error("slice", name,
+                     fmt::format("belongs to {}; only its owner or root can change it", user_name(owner)));
+}
+
 const LiveSlice& own_slice(const std::vector<LiveSlice>& slices, const std::string& name) {
   const auto slice = std::find_if(slices.begin(), slices.end(),
                                   [&](const LiveSlice& live) { return live.record.name() == trim(name); });
   if (slice == slices.end()) throw flag_error("slice", name, "none has that name; `gpuslice ps` lists them");
-  if (geteuid() != 0 && geteuid() != slice->owner()) {
-    throw flag_error("slice", name,
-                     fmt::format("belongs to {}; only its owner or root can change it", user_name(slice->owner())));
-  }
+  require_owner(name, slice->owner());
   return *slice;
+}
+
+void add_devices_of(const std::vector<LiveSlice>& slices, std::vector<Device>& devices) {
+  for (const LiveSlice& slice : slices) {
+    for (size_t i = 0; i < slice.record.device_count; ++i) {
+      if (std::ranges::none_of(devices, [&](const Device& known) { return slice.record.find(known) == i; }))
+        devices.push_back(slice.record.devices()[i].device);
+    }
+  }
 }
 
 std::vector<Device> devices_within(const LiveSlice& slice) {

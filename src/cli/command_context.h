@@ -29,8 +29,13 @@ class CommandContext {
   std::optional<LiveSlice> slice_;
 };
 
+/// Throws unless this user may change a slice of that owner's.
+void require_owner(const std::string& name, uid_t owner);
 /// The slice of that name. Throws unless this user may change it.
 const LiveSlice& own_slice(const std::vector<LiveSlice>& slices, const std::string& name);
+
+/// Another user's drivers may show devices that ours do not.
+void add_devices_of(const std::vector<LiveSlice>& slices, std::vector<Device>& devices);
 
 /// A slice's devices, at the size that it sees.
 std::vector<Device> devices_within(const LiveSlice& slice);

@@ -46,6 +46,19 @@ struct PsOptions {
   bool json = false;
 };
 
+struct PolicyOptions {
+  Flag file;
+  Flag user;
+  bool json = false;
+};
+
+struct HistoryOptions {
+  Flag user;
+  Flag since;
+  bool json = false;
+  bool csv = false;
+};
+
 /// For `topology` and `check`.
 struct SurveyOptions {
   bool json = false;
@@ -87,6 +100,10 @@ void cdi(const CdiOptions& options);
 void top();
 void summarize_trace(const std::string& path);
 void set(const SetOptions& options);
+void stop(const std::string& name, const Flag& grace);
+void show_policy(const PolicyOptions& options);
+void show_history(const HistoryOptions& options);
+void show_metrics(const Flag& listen);
 void suspend(const std::string& name);
 void resume(const std::string& name);
 void list_devices(const DevicesOptions& options);

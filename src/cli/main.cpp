@@ -132,6 +132,42 @@ class Instruments {
   Flag inside_;
 };
 
+/// The commands for running a shared machine.
+class Administration {
+ public:
+  explicit Administration(CLI::App& app) {
+    CLI::App& stopping =
+        add_name(*app.add_subcommand("stop", "End a slice's processes, or a command that waits"), name_);
+    add_flag_with_value(stopping, "--grace", grace_, "TIME", "From SIGTERM to SIGKILL; 10s");
+    stopping.callback([this] { stop(name_, grace_); });
+
+    CLI::App& policy = *app.add_subcommand("policy", "Show what the policy allows, and check it");
+    add_flag_with_value(policy, "FILE", policy_.file, "", "A file to check, in place of the one in force");
+    add_flag_with_value(policy, "--user", policy_.user, "NAME", "Whose; without it, yours");
+    policy.add_flag("--json", policy_.json, "Print JSON");
+    policy.callback([this] { show_policy(policy_); });
+
+    CLI::App& history = *app.add_subcommand("history", "List the jobs that have run, with totals for each user");
+    add_flag_with_value(history, "--user", history_.user, "NAME", "Only this user's");
+    add_flag_with_value(history, "--since", history_.since, "DATE|TIME",
+                        "Only those that have run since, as in 2026-12-01 or 7d");
+    history.add_flag("--csv", history_.csv, "Print CSV")
+        ->excludes(history.add_flag("--json", history_.json, "Print JSON"));
+    history.callback([this] { show_history(history_); });
+
+    CLI::App& metrics = *app.add_subcommand("metrics", "Print or serve metrics for Prometheus");
+    add_flag_with_value(metrics, "--listen", listen_, "[HOST:]PORT", "Serve /metrics; with no host, on loopback");
+    metrics.callback([this] { show_metrics(listen_); });
+  }
+
+ private:
+  std::string name_;
+  Flag grace_;
+  PolicyOptions policy_;
+  HistoryOptions history_;
+  Flag listen_;
+};
+
 /// `rest` is empty, or starts with "--".
 std::vector<std::string> command_of(const CLI::App& run_command, std::span<char*> rest) {
   std::vector<std::string> words = run_command.remaining();
@@ -155,6 +191,9 @@ int dispatch(std::span<char*> words) {
   run_command.footer("The command follows the flags:\n  gpuslice run --memory 8G --compute 25% -- python train.py");
   add_slice_flags(run_command, run_options);
   add_flag_with_value(run_command, "--trace", run_options.trace, "FILE", "Record its calls, kernels and waits");
+  add_flag_with_value(run_command, "--time", run_options.time, "TIME", "End it after this long, as in 2h");
+  add_flag_with_value(run_command, "--idle-timeout", run_options.idle_timeout, "TIME",
+                      "End it once it has held memory and launched nothing for this long");
   run_command.prefix_command();
 
   SetOptions set_options;
@@ -188,6 +227,7 @@ int dispatch(std::span<char*> words) {
   CdiOptions cdi_options;
   add_cdi(app, cdi_options);
   Instruments instruments(app);
+  Administration administration(app);
 
   // The parser never sees what follows "--", so the command's words arrive untouched.
   const bool is_run = words.size() > 1 && std::string_view(words[1]) == "run";

@@ -60,6 +60,7 @@ double percent(double part) { return std::round(part * 1000) / 10; }
 Json percent_or_null(Fraction cap) { return cap.whole() ? Json() : Json(cap.percent()); }
 Json minimum_or_null(Fraction minimum) { return minimum.millionths == 0 ? Json() : Json(minimum.percent()); }
 double seconds(Duration duration) { return std::round(ratio(duration, 1ms)) / 1000; }
+Json seconds_or_null(Duration duration) { return duration == Duration{} ? Json() : Json(seconds(duration)); }
 
 Json to_json(const Entry& entry) {
   const LiveSlice& slice = entry.slice;
@@ -102,6 +103,8 @@ Json to_json(const Entry& entry) {
           {"priority", to_string(slice.outermost().priority.get())},
           {"swappable", slice.swappable()},
           {"suspended", slice.suspended()},
+          {"time_limit_seconds", seconds_or_null(slice.record.time_limit)},
+          {"idle_timeout_seconds", seconds_or_null(slice.record.idle_timeout)},
           {"processes", entry.pids()},
           {"process_details", details},
           {"devices", devices}};

@@ -1,7 +1,5 @@
 #include "cli/report.h"
 
-#include <pwd.h>
-
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
@@ -22,17 +20,13 @@ void print_table(const std::vector<Row>& rows) {
   }
   std::string text;
   for (const Row& row : rows) {
-    for (size_t i = 0; i + 1 < row.size(); ++i) text += fmt::format("{:{}}  ", printable(row[i]), widths[i]);
+    for (size_t i = 0; i + 1 < row.size(); ++i)
+      text.append(printable(row[i])).append(widths[i] + 2 - row[i].size(), ' ');
     text += printable(row.back()) + "\n";
   }
   print_text(text);
 }
 
 void print_json(const Json& value) { print_text(value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"); }
-
-std::string user_name(uid_t user) {
-  const passwd* entry = getpwuid(user);
-  return entry != nullptr ? entry->pw_name : std::to_string(user);
-}
 
 }  // namespace gpuslice::cli

@@ -4,6 +4,7 @@
 #include "cli/guests.h"
 #include "cli/launch.h"
 #include "cli/trace/collector.h"
+#include "cli/watcher.h"
 #include "state/shared_table.h"
 
 namespace gpuslice::cli {
@@ -21,8 +22,11 @@ int run(const RunOptions& options) {
   const admission::Admitted slice =
       admit(context.surroundings(inventory), options, options.command.front(), SliceKind::kCommand);
   const std::string lib = guests.directory_for(slice.dir);
-  for (const SliceDevice& entry : slice.record.devices())
+  for (const SliceDevice& entry : slice.record.devices()) {
     open_table_file(turns_path(context.registry().path(), entry.device));
+    if (slice.record.share != 0) open_table_file(people_path(context.registry().path(), entry.device));
+  }
+  start_watcher(slice, options.command);
   if (options.trace) start_collector(slice.dir, slice.record, std::move(trace), *options.trace);
   return become(program, options.command, slice.dir, lib, slice.hold);
 }

@@ -14,7 +14,10 @@ void set(const SetOptions& options) {
   const CommandContext context;
   const std::vector<LiveSlice> slices = context.registry().list();
   const LiveSlice& slice = own_slice(slices, options.name);
-  if (const auto notice = admission::change(context.registry(), slices, slice, options.settings)) say(*notice);
+  const bool needs_sizes = given.memory && !admission::Policy::file_in_force().empty();
+  const auto policy =
+      admission::Policy::of_caller(needs_sizes ? context.inventory(false).devices : std::vector<Device>());
+  if (const auto notice = admission::change(context.registry(), slices, slice, given, policy)) say(*notice);
 }
 
 }  // namespace gpuslice::cli

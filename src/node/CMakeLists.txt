@@ -1,6 +1,6 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(node_libraries REQUIRED IMPORTED_TARGET
-  grpc++ protobuf yaml-cpp libcrypto prometheus-cpp-core cpp-httplib)
+  grpc++ protobuf libcrypto cpp-httplib)
 find_program(protoc protoc REQUIRED)
 find_program(grpc_plugin grpc_cpp_plugin REQUIRED)
 
@@ -23,7 +23,7 @@ add_executable(gpuslice-node
   metrics.cpp nvidia_spec.cpp options.cpp pod_slices.cpp pods.cpp quantity.cpp split.cpp tables.cpp unenforced.cpp
   webhook/asks.cpp webhook/server.cpp webhook/translation.cpp)
 target_compile_options(gpuslice-node PRIVATE -O1)
-target_link_libraries(gpuslice-node PRIVATE gpuslice_admission gpuslice_container gpuslice_kubelet_api
+target_link_libraries(gpuslice-node PRIVATE gpuslice_admission gpuslice_container gpuslice_kubelet_api gpuslice_metrics
                       CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(gpuslice-node PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 install(TARGETS gpuslice-node DESTINATION bin COMPONENT node)

@@ -15,10 +15,10 @@ HttpListener::HttpListener(std::unique_ptr<httplib::Server> server, const Option
     const int on = 1;
     setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   });
-  const auto bind = [&](const std::string& host) { return server_->bind_to_port(host, options.listen_port); };
+  const auto bind = [&](const std::string& host) { return server_->bind_to_port(host, options.listen.port); };
   // The first takes IPv4 too, where the kernel has IPv6 at all.
-  if (options.listen_host.empty() ? !bind("::") && !bind("0.0.0.0") : !bind(options.listen_host))
-    throw Error("--listen-address: cannot listen on {}:{}", options.listen_host, options.listen_port);
+  if (options.listen.host.empty() ? !bind("::") && !bind("0.0.0.0") : !bind(options.listen.host))
+    throw Error("--listen-address: cannot listen on {}:{}", options.listen.host, options.listen.port);
   thread_ = std::thread([this] { server_->listen_after_bind(); });
   while (!server_->is_running()) std::this_thread::sleep_for(1ms);  // until then, `stop` would do nothing
 }

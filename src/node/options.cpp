@@ -1,23 +1,19 @@
 #include "node/options.h"
 
-#include <yaml-cpp/eventhandler.h>
-#include <yaml-cpp/yaml.h>
-
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <filesystem>
-#include <fstream>
 #include <regex>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "config/yaml_file.h"
 
 namespace gpuslice::node {
 namespace {
 
 using Text = std::string_view;
 
-constexpr size_t kMaxFile = size_t{64} << 10;
 constexpr size_t kMaxValue = 1000;
 
 /// Which of the words it is.
@@ -36,14 +32,6 @@ std::string matching(Text text, const char* pattern, Text what) {
   std::string value(trim(text));
   if (!std::regex_match(value, std::regex(pattern))) throw Error("must be {}", what);
   return value;
-}
-
-void set_listen(Options& options, Text text) {
-  const std::string value = matching(text, ".*:[0-9]+", "HOST:PORT or :PORT");
-  const size_t colon = value.rfind(':');
-  options.listen_host =
-      value.starts_with('[') && value[colon - 1] == ']' ? value.substr(1, colon - 2) : value.substr(0, colon);
-  options.listen_port = static_cast<int>(parse_count(value.substr(colon + 1), UINT16_MAX));
 }
 
 std::vector<std::string> items(Text list) {
@@ -101,7 +89,7 @@ const auto kSettings = std::to_array<Setting>({
     {"enable-legacy-preferred", "", "Has no effect", [](Options&, Text text) { parse_switch(text); }},
     {"verbose", "N", "Above 0, log each allocation (0)",
      SET(verbose, matching(text, "[0-9]+", "a whole number").find_first_not_of('0') != Text::npos)},
-    {"listen-address", "HOST:PORT", "For /metrics, /healthz and /readyz (:9410)", set_listen},
+    {"listen-address", "HOST:PORT", "For /metrics, /healthz and /readyz (:9410)", SET(listen, parse_address(text))},
     {"node-name", "NAME", "This node, for dra",
      SET(node_name, matching(text, "[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", "a node's name"))},
     {"kubelet-dir", "DIR", "(/var/lib/kubelet)", SET(kubelet_dir, directory(text))},
@@ -134,38 +122,8 @@ std::string variable_of(Text name) {
   return variable;
 }
 
-/// device-split-count, device_split_count and deviceSplitCount are one key.
-std::string plain(Text key) {
-  std::string letters = lower(trim(key));
-  std::erase_if(letters, [](char c) { return c == '-' || c == '_'; });
-  return letters;
-}
-
-struct Discard : YAML::EventHandler {
-  using At = const YAML::Mark&;
-  using Word = const std::string&;
-  void OnDocumentStart(At /*at*/) override {}
-  void OnDocumentEnd() override {}
-  void OnNull(At /*at*/, YAML::anchor_t /*anchor*/) override {}
-  void OnAlias(At /*at*/, YAML::anchor_t /*anchor*/) override {}
-  void OnScalar(At /*at*/, Word /*tag*/, YAML::anchor_t /*anchor*/, Word /*value*/) override {}
-  void OnSequenceStart(At /*at*/, Word /*tag*/, YAML::anchor_t /*anchor*/,
-                       YAML::EmitterStyle::value /*style*/) override {}
-  void OnSequenceEnd() override {}
-  void OnMapStart(At /*at*/, Word /*tag*/, YAML::anchor_t /*anchor*/, YAML::EmitterStyle::value /*style*/) override {}
-  void OnMapEnd() override {}
-};
-
 void apply_file(Options& options, const std::string& path) try {
-  if (std::filesystem::file_size(path) > kMaxFile) throw Error("is larger than {} bytes", kMaxFile);
-  // Not LoadAll, which makes empty documents without end after a stray comma.
-  std::ifstream text(path);
-  YAML::Parser parser(text);
-  Discard discard;
-  if (parser.HandleNextDocument(discard) && parser.HandleNextDocument(discard))
-    throw Error("has more than one document, or something such as a comma after its end");
-  const YAML::Node file = YAML::LoadFile(path);
-  if (!file.IsMap() && !file.IsNull()) throw Error("must be lines of `key: value`");
+  const YAML::Node file = config::load_yaml(path);
   if (file["sharing"]) {
     throw Error(
         "has NVIDIA's setting 'sharing'; for its replicas of timeSlicing or mps, set device-split-count, and set "
@@ -176,8 +134,9 @@ void apply_file(Options& options, const std::string& path) try {
   std::set<const Setting*> seen;
   for (const auto& entry : file) {
     const std::string key = printable(entry.first.Scalar());
-    const auto* setting = std::find_if(kSettings.begin(), kSettings.end(),
-                                       [&](const Setting& each) { return plain(each.name) == plain(key); });
+    const auto* setting = std::find_if(kSettings.begin(), kSettings.end(), [&](const Setting& each) {
+      return config::plain_key(each.name) == config::plain_key(key);
+    });
     if (setting == kSettings.end()) throw Error("has no setting called '{}'; see `gpuslice-node --help`", key);
     if (!seen.insert(setting).second) throw Error("sets {} twice", key);
     const bool is_list = setting->type == "LIST" && entry.second.IsSequence();

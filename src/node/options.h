@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "base/units.h"
+#include "base/address.h"
 
 namespace gpuslice::node {
 
@@ -39,9 +39,8 @@ struct Options {
   std::string cdi_dir = "/var/run/cdi";
   std::string account_dir = "/var/run/secrets/kubernetes.io/serviceaccount";
   std::string node_name;
-  /// Empty for every address.
-  std::string listen_host;
-  int listen_port = 9410;
+  /// With no host, every address.
+  Address listen{"", 9410};
   std::string tls_dir = "/etc/gpuslice/tls";
   std::vector<std::string> kept_schedulers;
 

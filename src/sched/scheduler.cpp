@@ -26,7 +26,7 @@ Duration Scheduler::observe(Time now, const Sample& sample) {
 
   const Duration used = scale(sample.unobserved, share_) + charge(sample);
   // Time that a minimum demands is outside the turns, or the slice would owe it to its rivals.
-  if (!deficit_.owed()) virtual_time_ += ratio(used, 1ns) / entry_.weight;
+  if (!deficit_.owed()) virtual_time_ += ratio(used, 1ns) / weight_;
   return used;
 }
 
@@ -98,11 +98,13 @@ void Scheduler::refresh_entry(Time now, Duration elapsed) {
   if (!resume_at_) load_.note_demand(now, elapsed, entry_.has_work() || uses_turn);
 
   const Time last_active = inputs_.wants ? now : std::max(worked_at_, entry_.last_active);
-  const bool changed = inputs_.priority != entry_.priority || inputs_.weight != entry_.weight;
+  const bool changed = inputs_.priority != entry_.priority || inputs_.weight != given_weight_;
   if (changed || last_active - entry_.last_active > kAbsence) entry_.active_since = now;
   entry_.heartbeat = now;
   entry_.last_active = last_active;
-  entry_.weight = inputs_.weight;
+  given_weight_ = inputs_.weight;
+  weight_ = inputs_.among_people.value_or(inputs_.weight);
+  entry_.weight = static_cast<uint32_t>(std::max(std::lround(weight_), 1L));
   entry_.priority = inputs_.priority;
   entry_.virtual_time = virtual_time_;
   entry_.duty_cycle = static_cast<uint16_t>(std::min(load_.duty_cycle(), 1.0) * 100);

@@ -50,6 +50,8 @@ struct Inputs {
   Time paid_until = kLongAgo;
   /// What the driver gave its contexts; zero if the device has no time slice that can be set.
   Duration usual_time_slice{};
+  /// In place of `weight`, where shares between people apply; see sched/people.h.
+  std::optional<double> among_people;
 };
 
 struct Sample {
@@ -113,6 +115,9 @@ class Scheduler {
   LoadEstimator load_;
   Deficit deficit_;
 
+  /// As it was given, and as it counts. The entry has the latter, rounded.
+  uint32_t given_weight_ = kDefaultWeight;
+  double weight_ = kDefaultWeight;
   Duration in_flight_{};
   double share_ = 1;
   /// How often samples find it present when it is. It must be seen once before it is trusted.

@@ -84,6 +84,10 @@ constexpr Duration kAbsence = 1s;
 /// Whatever the others say, a launch waits for them no longer than this.
 constexpr Duration kMaxWait = 5s;
 
+/// Under a policy: how often a process reckons its part of its user's share, and how long its last word on that counts.
+constexpr Duration kPersonPeriod = 50ms;
+constexpr Duration kPersonMemory = 200ms;
+
 // Caps and minimums
 
 /// A slice that has paid for time over its cap rests this much longer, and then runs for longer: each restart

@@ -123,6 +123,19 @@ bool Ledger::charge(size_t device, Bytes size, std::optional<Bytes> limit, const
   }
 }
 
+void Ledger::note_peak(size_t device_count) {
+  const auto total = [&] {
+    Bytes all;
+    for (size_t device = 0; device < device_count; ++device) all += sum(device, false);
+    return all.count;
+  };
+  if (total() <= layout_->peak) return;
+  if (accounts().size() > 1) clear_dead_accounts();
+  const uint64_t now = total();
+  for (uint64_t peak = layout_->peak; peak < now && !layout_->peak.compare_exchange_weak(peak, now);) {
+  }
+}
+
 void Ledger::release(size_t device, Bytes size) { own_->used[device] -= size.count; }
 
 void Ledger::report(size_t device, const SwapUse& use) {

@@ -84,6 +84,11 @@ class Ledger {
   [[nodiscard]] SwapUse swap_use(size_t device) const;
   /// What other slices had reserved when that was last seen, for processes that cannot see the state directory.
   [[nodiscard]] std::atomic<uint64_t>& reserved_by_others(size_t device) const { return layout_->reserved[device]; }
+  /// The most memory that the slice has had at once, on all its devices. A process notes it after a charge.
+  [[nodiscard]] Bytes peak() const { return {layout_->peak}; }
+  void note_peak(size_t device_count);
+  /// When a process last had work on a device, or was held back from launching some.
+  [[nodiscard]] std::atomic<Time>& active_at() const { return layout_->active_at; }
   [[nodiscard]] Meter& meter(size_t device) const { return layout_->meters[device]; }
 
  private:
@@ -111,6 +116,8 @@ class Ledger {
     std::atomic<uint32_t> account_count;
     /// Likewise for holds.
     std::atomic<uint32_t> hold_count;
+    std::atomic<uint64_t> peak;
+    std::atomic<Time> active_at;
     alignas(128) std::array<std::atomic<uint64_t>, kMaxDevices> reserved;
     alignas(256) std::array<Meter, kMaxDevices> meters;
     std::array<Account, kMaxAccounts> accounts;

@@ -2,12 +2,17 @@
 
 #include <fmt/format.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
+#include <filesystem>
 #include <fstream>
 #include <set>
 #include <sstream>
+
+#include "base/text.h"
 
 namespace gpuslice {
 namespace {
@@ -39,12 +44,28 @@ bool has_line_with(const std::string& path, std::string_view first, std::string_
   return false;
 }
 
-/// Through a mapping or a descriptor.
-bool keeps_lock(pid_t pid, const struct stat& record) {
-  if (has_line_with(fmt::format("/proc/{}/maps", pid), fmt::format(" {} ", record.st_ino), "/record")) return true;
+std::vector<pid_t> other_pids() {
+  std::vector<pid_t> pids;
+  for (const std::string& name : names_in("/proc", "")) {
+    const auto pid = static_cast<pid_t>(std::strtol(name.c_str(), nullptr, 10));
+    if (pid > 0 && pid != getpid()) pids.push_back(pid);
+  }
+  return pids;
+}
+
+/// Two PID namespaces can have the same number, so an inner slice's lock alone does not name a process.
+bool has_open(pid_t pid, const std::string& path) {
+  std::error_code none;
   return std::ranges::any_of(names_in(fmt::format("/proc/{}/fdinfo", pid), ""), [&](const std::string& fd) {
-    return has_line_with(fmt::format("/proc/{}/fdinfo/{}", pid, fd), "OFDLCK", fmt::format(":{} ", record.st_ino));
+    return std::filesystem::equivalent(fmt::format("/proc/{}/fd/{}", pid, fd), path, none);
   });
+}
+
+/// Through a mapping with no access, as a member has it, or through a descriptor.
+bool keeps_lock(pid_t pid, const SliceDir& dir, const FileId& record) {
+  const std::string_view name = base_name(dir_name(dir.membership_file()));
+  return has_line_with(fmt::format("/proc/{}/maps", pid), " ---s ", fmt::format("/{}/record", name)) ||
+         has_locked(pid, record);
 }
 
 }  // namespace
@@ -83,16 +104,57 @@ std::vector<Member> MemberFinder::members(const SliceDir& dir) const {
   }
 
   // Such a lock has been left to a program that does not load us, as ssh-agent does not; or it is not signed.
-  for (const std::string& name : unexplained.empty() ? std::vector<std::string>() : names_in("/proc", "")) {
-    const auto pid = static_cast<pid_t>(std::strtol(name.c_str(), nullptr, 10));
-    const std::optional<Process> process = pid > 0 && pid != getpid() ? look_up(pid) : std::nullopt;
+  for (const pid_t pid : unexplained.empty() ? std::vector<pid_t>() : other_pids()) {
+    const std::optional<Process> process = look_up(pid);
     if (!process || std::ranges::binary_search(signed_by, pid)) continue;
     const bool open_to_us = std::ifstream(fmt::format("/proc/{}/maps", pid)).is_open();
-    if (open_to_us ? keeps_lock(pid, record) : process->user == record.st_uid && unexplained.contains(pid))
+    if (open_to_us ? keeps_lock(pid, dir, {record.st_dev, record.st_ino})
+                   : process->user == record.st_uid && unexplained.contains(pid))
       found.push_back(process->member);
   }
   std::ranges::sort(found, {}, &Member::pid);
   return found;
+}
+
+bool has_locked(pid_t pid, const FileId& file) {
+  return std::ranges::any_of(names_in(fmt::format("/proc/{}/fdinfo", pid), ""), [&](const std::string& fd) {
+    struct stat status {};
+    return has_line_with(fmt::format("/proc/{}/fdinfo/{}", pid, fd), "OFDLCK", fmt::format(":{} ", file.inode)) &&
+           stat(fmt::format("/proc/{}/fd/{}", pid, fd).c_str(), &status) == 0 &&
+           FileId{status.st_dev, status.st_ino} == file;
+  });
+}
+
+File open_process(pid_t pid) { return File(static_cast<int>(syscall(SYS_pidfd_open, pid, 0))); }
+
+size_t signal_those(const std::function<bool(pid_t)>& is_wanted, int signal) {
+  size_t count = 0;
+  for (const pid_t pid : other_pids()) {
+    // If the PID has passed to another process by the time of the test, the signal goes to the first, and fails.
+    const File process = open_process(pid);
+    const bool old_kernel = !process && errno == ENOSYS;
+    if ((!process && !old_kernel) || !is_wanted(pid)) continue;
+    const auto send = [&](int number) {
+      return (old_kernel ? kill(pid, number) : syscall(SYS_pidfd_send_signal, process.fd(), number, nullptr, 0)) == 0;
+    };
+    if (send(signal)) ++count;
+    send(SIGCONT);
+  }
+  return count;
+}
+
+size_t signal_members(const SliceDir& dir, const FileId& record, int signal) {
+  // A slice inside another shares its record, and has its own bytes of it.
+  const bool is_inner = dir.record() != dir.membership_file();
+  const std::set<pid_t> locked = is_inner ? dir.all_members() : std::set<pid_t>();
+  return signal_those(
+      [&](pid_t pid) {
+        if (!keeps_lock(pid, dir, record)) return false;
+        const std::optional<Process> process = is_inner ? look_up(pid) : std::nullopt;
+        return !is_inner || (process && locked.contains(process->member.own_pid) &&
+                             (process->member.own_pid == pid || has_open(pid, dir.record())));
+      },
+      signal);
 }
 
 std::string command_of(pid_t pid) {

@@ -1,8 +1,10 @@
 // A slice's processes, by the PIDs that the caller knows. Its locks name them only as their own namespaces do.
 #pragma once
 
+#include <functional>
 #include <map>
 
+#include "base/kept_file.h"
 #include "state/slice_dir.h"
 
 namespace gpuslice {
@@ -26,6 +28,17 @@ class MemberFinder {
  private:
   std::multimap<ino_t, pid_t> signers_;
 };
+
+/// Whether the process has a byte of the file locked, through a descriptor.
+bool has_locked(pid_t pid, const FileId& file);
+/// It becomes readable when the process ends. Empty before Linux 5.3.
+File open_process(pid_t pid);
+
+/// These wake a process that is stopped, spare the caller, and return how many they signalled. A PID that has been
+/// given to another process is never signalled.
+size_t signal_those(const std::function<bool(pid_t)>& is_wanted, int signal);
+/// `record` is the slice's membership file.
+size_t signal_members(const SliceDir& dir, const FileId& record, int signal);
 
 /// With spaces between its words; empty if it has ended.
 std::string command_of(pid_t pid);

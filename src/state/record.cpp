@@ -36,7 +36,7 @@ void Record::require_sound(size_t size, const std::string& path) const {
       whole && device_count >= 1 && device_count <= kMaxDevices && name_bytes.back() == '\0' &&
       cap.get().millionths != 0 && std::none_of(device_caps.begin(), device_caps.begin() + device_count, is_zero) &&
       std::ranges::all_of(minimums, [](const auto& each) { return each.get() <= kMostMinimums.millionths; }) &&
-      weight.get() >= 1 && weight.get() <= kMaxWeight && priority.get() <= Priority::kHigh;
+      weight.get() >= 1 && weight.get() <= kMaxWeight && priority.get() <= Priority::kHigh && share <= kMaxWeight;
   const std::string_view text = sound ? name_bytes.data() : "";
   if (text.empty() || !std::all_of(text.begin(), text.end(), is_name_character)) {
     throw Error("{} is damaged", path);

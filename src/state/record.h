@@ -56,6 +56,9 @@ enum class SliceKind : uint8_t {
   kStanding,  ///< made by `gpuslice cdi`: it lasts, with its name and reservation, until it is removed
 };
 
+/// Why gpuslice ended a slice's processes.
+enum class Ending : uint32_t { kNone, kStopped, kTime, kIdle };
+
 struct Record {
   static constexpr FormatTag kTag{{"gpuslice-rc"}, 1};
 
@@ -77,15 +80,27 @@ struct Record {
   std::array<Setting<Fraction>, kMaxDevices> device_caps{};
 
   /// The bytes that follow. A record may end before this field, and then they all read as zero.
-  uint32_t extension_size = sizeof(uint32_t) * (kMaxDevices + 1) + sizeof(Time);
+  uint32_t extension_size = 116;
   /// The minimum on each device, in millionths.
   std::array<Setting<uint32_t>, kMaxDevices> minimums{};
   /// A slice has been made inside it.
   Setting<uint32_t> encloses;
   /// When it was asked for. It may then have had to wait.
   Time arrived;
+  /// Zero for none. The first counts from `started`.
+  Duration time_limit{};
+  Duration idle_timeout{};
+  /// It is as if suspended until then. Its watcher renews this, so that the watcher's death ends it.
+  Setting<Time> evicted_until;
+  uid_t user = 0;
+  /// Its user's share among people; zero if its weight stands alone.
+  uint32_t share = 0;
+  Setting<Ending> ending;
+  uint32_t unused = 0;
 
-  [[nodiscard]] bool may_enclose() const { return extension_size < Record{}.extension_size || encloses.get() != 0; }
+  /// Whether it has the fields after the minimums.
+  [[nodiscard]] bool has_user() const { return extension_size > sizeof minimums; }
+  [[nodiscard]] bool may_enclose() const { return !has_user() || encloses.get() != 0; }
   [[nodiscard]] Time arrival() const { return arrived != Time{} ? arrived : started; }
   [[nodiscard]] std::string name() const { return name_bytes.data(); }
   [[nodiscard]] std::span<const SliceDevice> devices() const { return {device_array.data(), device_count}; }

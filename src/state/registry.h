@@ -21,7 +21,9 @@ struct LiveSlice {
   /// The slices that enclose it, innermost first.
   std::vector<Record> enclosing;
 
+  /// Of its files.
   [[nodiscard]] uid_t owner() const;
+  [[nodiscard]] uid_t user() const { return record.has_user() ? record.user : owner(); }
   /// The ledger itself if this user can reach it, or else its copy.
   [[nodiscard]] std::string ledger() const;
   /// The tightest limit on one of its devices, its own or an enclosing slice's.

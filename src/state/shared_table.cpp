@@ -40,6 +40,8 @@ bool plausible(const SchedEntry& entry) {
          entry.duty_cycle <= 100;
 }
 
+bool plausible(const PersonEntry& entry) { return in_range(entry.heartbeat); }
+
 bool plausible(const ResidencyEntry& entry) {
   const auto small = [](const ResidencyEntry::Part& part) {
     return part.resident + part.away + part.taking < Bytes{1ULL << 50};
@@ -53,6 +55,10 @@ bool plausible(const ResidencyEntry& entry) {
 
 std::string turns_path(const std::string& state_dir, const Device& device) {
   return fmt::format("{}/turns-v1.{}", state_dir, to_string(device.hardware()));
+}
+
+std::string people_path(const std::string& state_dir, const Device& device) {
+  return fmt::format("{}/people-v1.{}", state_dir, to_string(device.hardware()));
 }
 
 std::string swap_path(const std::string& state_dir) { return state_dir + "/swap-v1"; }
@@ -202,6 +208,7 @@ void SharedTable<Row>::wake_waiters() noexcept {
 }
 
 template class SharedTable<SchedEntry>;
+template class SharedTable<PersonEntry>;
 template class SharedTable<ResidencyEntry>;
 
 }  // namespace gpuslice

@@ -1,5 +1,6 @@
 // Files in which processes of every slice and user show each other a row each: a device's `turns`
-// file holds SchedEntry rows, and the machine's `swap` file holds ResidencyEntry rows.
+// file holds SchedEntry rows, its `people` file PersonEntry rows, and the machine's `swap` file holds ResidencyEntry
+// rows.
 #pragma once
 
 #include <array>
@@ -9,12 +10,14 @@
 
 #include "base/device.h"
 #include "base/kept_file.h"
+#include "state/person_entry.h"
 #include "state/residency_entry.h"
 #include "state/sched_entry.h"
 
 namespace gpuslice {
 
 std::string turns_path(const std::string& state_dir, const Device& device);
+std::string people_path(const std::string& state_dir, const Device& device);
 std::string swap_path(const std::string& state_dir);
 
 /// A table belongs to whoever made it. If they close it to others, everyone moves on to `path`.1, and so on.
@@ -87,6 +90,7 @@ class SharedTable {
 };
 
 extern template class SharedTable<SchedEntry>;
+extern template class SharedTable<PersonEntry>;
 extern template class SharedTable<ResidencyEntry>;
 
 }  // namespace gpuslice

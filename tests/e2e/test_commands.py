@@ -64,6 +64,8 @@ def test_ps(cuda):
     assert entry == {
         "name": "a",
         "parent": None,
+        "time_limit_seconds": None,
+        "idle_timeout_seconds": None,
         "compute_cap_percent": 12.5,
         "compute_min_percent": None,
         "weight": 300,

@@ -137,9 +137,16 @@ void settings(std::string_view text) {
   node::read_options(arguments.size(), arguments.data());
 }
 
-constexpr std::array kReaders{record,     ledger,     table<SchedEntry>, table<ResidencyEntry>,
-                              trace_ring, quantities, selectors,         environment,
-                              settings,   waiter};
+void policy(std::string_view text) {
+  if (!File::try_create(scratch(), 0600).write(std::as_bytes(std::span(text)))) std::abort();
+  const admission::Policy read(scratch(), 1, {});
+  (void)read.default_limit({}, 1);
+  (void)read.bounded(admission::Rule::kMaxTime, "", {});
+}
+
+constexpr std::array kReaders{
+    record, ledger, table<SchedEntry>, table<ResidencyEntry>, trace_ring, quantities, selectors, environment, settings,
+    waiter, policy};
 
 }  // namespace
 }  // namespace gpuslice

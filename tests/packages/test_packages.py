@@ -52,6 +52,7 @@ def test_it_runs_the_main_job_with_no_root(opencl, install):
     shutil.copy(ROOT / "tests/clients/cl.py", scratch)
     opencl.environment |= {"HOME": str(scratch), "PYTHONPATH": str(scratch), "POCL_DEVICES": "pthread"}
     opencl.environment["GPUSLICE_CACHE_DIR"] = str(scratch / "cache")
+    opencl.environment["GPUSLICE_HISTORY"] = str(scratch / "history")
     _, *program = python("""
         from cl import *
         work = Work()
@@ -62,6 +63,10 @@ def test_it_runs_the_main_job_with_no_root(opencl, install):
         "--memory 1G --compute 25%", [os.path.realpath(sys.executable), *program], cwd=scratch, **NOBODY
     )
     assert output == f"{GIB} -4\n{{'{scratch}/cache'}}\n"
+    (scratch / "policy").write_text("everyone: {max-memory: 50%}")
+    assert "max-memory" in opencl.gpuslice("policy", scratch / "policy", "--user", "nobody")
+    assert [job["memory_limit_bytes"] for job in opencl.history()] == [GIB]
+    assert "gpuslice_device_memory_bytes" in opencl.gpuslice("metrics")
 
 
 def test_the_deb_gives_the_state_directory_to_root_now_and_at_boot(tmp_path):
@@ -90,6 +95,7 @@ def test_the_command_runs_on_glibc_2_28(machine, tmp_path):
     old = tmp_path / "conda/x86_64-conda-linux-gnu/sysroot/lib64"
     command = [old / "ld-linux-x86-64.so.2", "--inhibit-cache", "--library-path", old, machine.binary]
     assert machine.spawn([*command, "ps", "--json"]).finish() == machine.gpuslice("ps", "--json")
+    assert machine.spawn([*command, "history"]).finish() == machine.gpuslice("history")
     process = machine.spawn([*command, "set", "job", "--weight", "0"])
     process.finish(125)
     assert "--weight 0: " in process.errors_text

@@ -4,6 +4,7 @@
 
 #include "../unit/generators.h"
 #include "scenarios.h"
+#include "sched/people.h"
 
 namespace gpuslice::sim {
 namespace {
@@ -185,6 +186,14 @@ TEST(HostBound, BusyJobsThatTurnLightComeToOverlap) {
   for (size_t i = 0; i < 4; ++i) simulation[i].job = kHostBound;
   simulation.run(2500ms);
   EXPECT_GT(simulation.run(1s).total(), 70);
+}
+
+TEST(People, AUsersShareIsDividedAmongTheirSlicesThatTakeTurns) {
+  const Time now(1h);
+  const PersonEntry self{1, now, 7, 300};
+  const std::vector<PersonEntry> others{{1, now, 7, 300}, {2, now, 7}, {2, now, 7},
+                                        {3, now - 1s, 7}, {4, now, 8}, {5, now, 7, 100, Priority::kLow}};
+  EXPECT_DOUBLE_EQ(sched::weight_among_people(now, self, others, 200), 150);
 }
 
 TEST(HostBound, AFewLaunchesAtTheStartAreNoPartOfTheFirstProbe) {

@@ -132,8 +132,9 @@ std::string tenant_line(const Tenant& member, const Device& device, const Style&
 }
 
 std::string waiter_line(const WaiterView& waiter, const Style& style) {
-  constexpr std::array kAwaited{"nothing",     "memory",        "its minimum",
-                                "host memory", "memory in use", "an earlier waiter"};
+  constexpr std::array kAwaited{"nothing",          "memory",          "its minimum",
+                                "host memory",      "memory in use",   "an earlier waiter",
+                                "its user's quota", "its user's quota"};
   const Bytes limit = waiter.request.candidates.front().limit;
   Cells cells(style);
   cells.text(waiter.name, name_width(style), kFaint)

@@ -32,11 +32,11 @@ Tenant outsider(const nvmlProcessInfo_t& process) {
 
 }  // namespace
 
-Watcher::Watcher() : devices_(context_.inventory(false).devices), nvml_(devices::Library("libnvidia-ml.so.1")) {
+Observer::Observer() : devices_(context_.inventory(false).devices), nvml_(devices::Library("libnvidia-ml.so.1")) {
   if (!*nvml_ || std::ranges::none_of(devices_, can_swap) || NVML(nvmlInit_v2)() != NVML_SUCCESS) nvml_.reset();
 }
 
-void Watcher::add_outsiders(DeviceView& view, const std::vector<LiveSlice>& slices) const {
+void Observer::add_outsiders(DeviceView& view, const std::vector<LiveSlice>& slices) const {
   nvmlDevice_t handle = nullptr;
   if (!nvml_ || NVML(nvmlDeviceGetHandleByUUID)(view.device.id().c_str(), &handle) != NVML_SUCCESS) return;
   nvmlMemory_v2_t memory{.version = nvmlMemory_v2};
@@ -56,7 +56,7 @@ void Watcher::add_outsiders(DeviceView& view, const std::vector<LiveSlice>& slic
   }
 }
 
-Snapshot Watcher::look() {
+Snapshot Observer::look() {
   std::vector<LiveSlice> slices = context_.registry().list();
   const std::string around = context_.slice() ? context_.slice()->dir.path() : "";
   std::erase_if(slices, [&](const LiveSlice& slice) { return !slice.dir.path().starts_with(around); });
@@ -68,13 +68,7 @@ Snapshot Watcher::look() {
     return history;
   };
 
-  // Another user's drivers may show devices that ours do not.
-  for (const LiveSlice& slice : slices) {
-    for (size_t i = 0; i < slice.record.device_count; ++i) {
-      if (std::ranges::none_of(devices_, [&](const Device& known) { return slice.record.find(known) == i; }))
-        devices_.push_back(slice.record.devices()[i].device);
-    }
-  }
+  add_devices_of(slices, devices_);
   std::vector<DeviceView> views;
   for (const Device& device : devices_) views.push_back({device, {}, Reservations(slices, device).total()});
   for (const LiveSlice& slice : slices) {

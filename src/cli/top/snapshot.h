@@ -45,9 +45,9 @@ struct Snapshot {
   std::vector<WaiterView> waiters;
 };
 
-class Watcher {
+class Observer {
  public:
-  Watcher();
+  Observer();
   /// Each call adds a point to the histories.
   Snapshot look();
 

@@ -143,19 +143,19 @@ void top() {
   if (isatty(STDOUT_FILENO) == 0 || isatty(STDIN_FILENO) == 0 || variable("TERM").empty() ||
       variable("TERM") == "dumb") {
     style.width = 120;
-    for (const Line& line : draw(Watcher().look(), style, 0, ""))
+    for (const Line& line : draw(Observer().look(), style, 0, ""))
       print_text(line.text.substr(0, line.text.find_last_not_of(' ') + 1) + "\n");
     return;
   }
 
   style.colour = variable("NO_COLOR").empty();
   Terminal terminal;
-  Watcher watcher;
+  Observer observer;
   Controls controls;
   Snapshot views;
   for (Time due = Clock::now();;) {
     if (Clock::now() >= due) {
-      views = watcher.look();
+      views = observer.look();
       due = Clock::now() + kRefresh;
     }
     const Terminal::Size size = Terminal::size();

@@ -175,7 +175,8 @@ File open_trace(const std::string& path) {
 
 void start_collector(const SliceDir& dir, const Record& record, File file, const std::string& path) {
   Collector collector(dir, record, std::move(file), path);
-  if (!detach({collector.fd()}, [&] { collector.run(); })) throw Error("--trace: cannot start a process to write it");
+  if (!detach("gpuslice-trace", {collector.fd()}, [&] { collector.run(); }))
+    throw Error("--trace: cannot start a process to write it");
 }
 
 }  // namespace gpuslice::cli

@@ -9,6 +9,7 @@
 #include "guest/nvidia/rm/time_slices.h"
 #include "guest/process/signals.h"
 #include "guest/trace.h"
+#include "sched/people.h"
 
 namespace gpuslice::guest {
 namespace {
@@ -56,6 +57,10 @@ DevicePacer::DevicePacer(const SlicePaths& slice, const Device& hardware, std::s
       scheduler_(levels.back().record().id, levels.back().meter(device).virtual_time()),
       jitter_(static_cast<uint32_t>(Clock::now().time_since_epoch().count())),
       sampled_at_(Clock::now()) {
+  if (levels.back().record().share != 0) {
+    people_.emplace(people_path(slice.dir.state_dir(), hardware), Role::kMember,
+                    [&slice](const std::string& path) { return slice.files.open_table(path); });
+  }
   // Others learn that work is coming, and stop queuing far ahead.
   scheduler_.launched(sampled_at_);
   replan(sampled_at_, false);
@@ -77,6 +82,7 @@ void DevicePacer::stop() noexcept {
 void DevicePacer::abandon() noexcept {
   stopped_ = true;
   table_.close();
+  if (people_) people_->close();
 }
 
 bool DevicePacer::attach(Queue& queue) noexcept {
@@ -138,7 +144,7 @@ void DevicePacer::admit(Queue& queue) noexcept {
     const Time slept_at = std::exchange(now, Clock::now());
     waits.add(bound.holds() ? bound.reason : "", slept_at, now);
     if (bound.holds()) {
-      for (const Level& level : levels_) level.meter(device_).add_held(slept_at, now);
+      for (const Level& level : levels_) level.note_held(device_, slept_at, now);
     }
   }
 }
@@ -166,7 +172,18 @@ void DevicePacer::record(Queue& queue, WorkKey key) noexcept {
   touch(queue);
 }
 
+void DevicePacer::reckon_share(Time now) {
+  reckoned_at_ = now;
+  const Record& record = levels_.back().record();
+  const PersonEntry self{record.id, now, record.user, static_cast<uint16_t>(record.weight.get()),
+                         record.priority.get()};
+  people_->follow_file();
+  if (sched::contends(scheduler_.entry())) people_->write(self, false);
+  among_people_ = sched::weight_among_people(now, self, people_->read(), record.share);
+}
+
 void DevicePacer::replan(Time now, bool wants) {
+  if (people_ && now - reckoned_at_ >= sched::kPersonPeriod) reckon_share(now);
   const auto quiet = [now](const SchedEntry& other) { return sched::near(now, other) && !sched::live(now, other); };
   scheduler_.decide(now, table_.read_living(quiet), inputs(now, wants));
   // A dozing process's plan goes stale, so its next launch must ask.
@@ -181,7 +198,8 @@ sched::Inputs DevicePacer::inputs(Time now, bool wants) const {
                        .priority = outermost.record().priority.get(),
                        .minimum = outermost.minimum(device_).value(),
                        .wants = wants,
-                       .usual_time_slice = nvidia::usual_time_slice(device_)};
+                       .usual_time_slice = nvidia::usual_time_slice(device_),
+                       .among_people = among_people_};
   for (const Level& level : levels_) {
     if (level.cap(device_).whole()) continue;
     inputs.cap_room = std::min(inputs.cap_room, level.meter(device_).room(now, level.cap(device_)));

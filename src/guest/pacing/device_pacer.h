@@ -38,6 +38,7 @@ class DevicePacer final : public Pacer {
   // device_pacer.cpp; all under the lock.
   void replan(Time now, bool wants);
   [[nodiscard]] sched::Inputs inputs(Time now, bool wants) const;
+  void reckon_share(Time now);
   void publish(Time now);
   void poll(Queue& queue, Time now);
   void mark_if_due(Queue& queue, Time now, Duration max_in_flight);
@@ -64,6 +65,10 @@ class DevicePacer final : public Pacer {
   std::mutex mutex_;
   std::vector<Queue*> queues_;
   SharedTable<SchedEntry> table_;
+  /// Only where its user has a share.
+  std::optional<SharedTable<PersonEntry>> people_;
+  std::optional<double> among_people_;
+  Time reckoned_at_ = kLongAgo;
   sched::Scheduler scheduler_;
   const sched::Plan& plan_ = scheduler_.plan();
   sched::StallWatchdog watchdog_;

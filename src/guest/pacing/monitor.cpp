@@ -82,7 +82,10 @@ void DevicePacer::sample() {
   }
   sampled_at_ = now;
   was_busy_ = sample.busy;
-  if (sample.busy || sample.launched) worked_at_ = now;
+  if (sample.busy || sample.launched) {
+    worked_at_ = now;
+    for (const Level& level : levels_) level.ledger.active_at() = now;
+  }
 
   const Duration used = scheduler_.observe(now, sample);
   if (used == Duration{}) return;

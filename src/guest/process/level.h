@@ -20,6 +20,10 @@ struct Level {
   [[nodiscard]] Fraction minimum(size_t device) const { return record().minimum_on(index[device]); }
   [[nodiscard]] SharedBlock in_ledger(SharedBlock block) const { return block.device = index[block.device], block; }
   [[nodiscard]] Meter& meter(size_t device) const { return ledger.meter(index[device]); }
+  void note_held(size_t device, Time from, Time to) const {
+    meter(device).add_held(from, to);
+    ledger.active_at() = to;
+  }
   [[nodiscard]] std::optional<Bytes> limit(size_t device) const {
     const Bytes bytes = record().device_array[index[device]].limit.get();
     return bytes.count != 0 ? std::optional(bytes) : std::nullopt;

@@ -90,6 +90,7 @@ class ProcessSlice final : public Slice {
         return false;
       }
     }
+    levels_.back().ledger.note_peak(outermost().devices().size());
     ever_charged_[device].store(true, std::memory_order_relaxed);
     trace_memory(device);
     return true;
@@ -132,7 +133,9 @@ class ProcessSlice final : public Slice {
   [[nodiscard]] const Record& outermost() const noexcept override { return levels_.back().record(); }
 
   [[nodiscard]] bool suspended() const noexcept override {
-    const auto is_suspended = [](const Level& level) { return level.record().suspended.get() != 0; };
+    const auto is_suspended = [](const Level& level) {
+      return level.record().suspended.get() != 0 || level.record().evicted_until.get() > Clock::now();
+    };
     return std::ranges::any_of(levels_, is_suspended) && Clock::now() - last_signal() > kReprieve;
   }
 
@@ -148,7 +151,7 @@ class ProcessSlice final : public Slice {
 
   void note_held(size_t device, Time from, Time to) noexcept override {
     trace(TraceEvent::kWait, device, "swap", from, to - from);
-    for (const Level& level : levels_) level.meter(device).add_held(from, to);
+    for (const Level& level : levels_) level.note_held(device, from, to);
   }
 
   [[nodiscard]] int open_table(const char* path) const noexcept override {

@@ -34,8 +34,10 @@ SliceFiles::SliceFiles(const SliceDir& dir, std::string_view trails) {
   // Unchecked, because a program that uses no device must start whatever has become of the record.
   Record record;
   (void)levels_.front().record->try_open(O_RDONLY).read(writable_bytes_of(record));
+  const bool shared = record.share != 0;
   for (size_t i = 0; i < std::min<size_t>(record.device_count, kMaxDevices); ++i) {
     keep(turns_path(dir.state_dir(), record.device_array[i].device), trails);
+    if (shared) keep(people_path(dir.state_dir(), record.device_array[i].device), trails);
     apis_ |= record.device_array[i].device.apis;
   }
 }

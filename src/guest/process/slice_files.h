@@ -37,7 +37,7 @@ class SliceFiles {
     [[nodiscard]] std::string_view text() const { return {text_.data(), size_}; }
 
    private:
-    static constexpr size_t kMostFiles = 2 * SliceDir::kMaxDepth + kMaxDevices;
+    static constexpr size_t kMostFiles = 2 * SliceDir::kMaxDepth + 2 * kMaxDevices;
     std::array<File, kMostFiles> open_;
     std::array<char, kMostFiles * 48> text_;
     size_t size_ = 0;
@@ -47,7 +47,7 @@ class SliceFiles {
   std::shared_ptr<const KeptFile> keep(std::string path, std::string_view& trails);
 
   std::vector<OfLevel> levels_;
-  /// The records and ledgers, then each device's turns.
+  /// The records and ledgers, then each device's tables.
   std::vector<std::shared_ptr<const KeptFile>> all_;
   uint32_t apis_ = 0;
 };

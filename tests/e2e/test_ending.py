@@ -1,0 +1,139 @@
+"""`stop`, time limits and idle timeouts."""
+
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from harness import GIB, eventually, needs_root, python, user
+
+SANDBOX = ["bwrap", "--dev-bind", "/", "/", "--unshare-pid"]
+#: Holds memory. With an argument, it launches a short kernel that many times, five a second.
+NOTEBOOK = """
+    import sys, time
+    from gpu import *
+    use()
+    block, kernels = allocate(2**30), Kernels()
+    print()
+    for _ in range(int(sys.argv[1])):
+        kernels.spin(0.00001)
+        time.sleep(0.2)
+    print("idle")
+    input()
+    must(kernels.add_one(block, 1) or cuda.cuCtxSynchronize())
+    print("back")
+"""
+
+
+def watchers(machine):
+    state = f"GPUSLICE_STATE_DIR={machine.state}".encode()
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # It has ended.
+            if (process / "comm").read_text() == "gpuslice-watch\n" and state in (process / "environ").read_bytes():
+                found.append(int(process.name))
+    return found
+
+
+def test_stop_asks_first_and_then_kills_every_process(cuda):
+    script = "setsid sleep 100 & trap 'echo asked' TERM; echo; while :; do sleep 0.1; done"
+    process = cuda.start("--name a", ["sh", "-c", script])
+    process.line()
+    process.send_signal(signal.SIGSTOP)
+    cuda.gpuslice("stop", "a", "--grace", "1s")
+    assert process.finish(-signal.SIGKILL) == "asked\n"
+    assert (cuda.slices(), cuda.history()[0]["reason"]) == ({}, "stopped")
+
+
+@pytest.mark.test_driver_only
+def test_stop_reaches_into_a_pid_namespace_and_no_further(cuda):
+    a, b = (cuda.start(f"--name {name}", [*SANDBOX, "sh", "-c", "echo; exec cat"]) for name in "ab")
+    a.line(), b.line()
+    cuda.gpuslice("stop", "a")
+    assert (list(cuda.slices()), b.ask("alive")) == (["b"], "alive")
+
+
+@needs_root
+@pytest.mark.test_driver_only
+@pytest.mark.plain_build_only
+def test_stop_spares_a_process_that_has_a_members_old_pid(cuda):
+    daemon = cuda.compile("daemon", "int main() { if (!fork()) pause(); }", "-static")
+    script = f"""
+        {cuda.binary} run --name a -- {daemon} & member=$!; wait
+        echo $((member - 1)) > /proc/sys/kernel/ns_last_pid; sleep 100 & [ $! = $member ] || exit 3
+        {cuda.binary} stop a; kill -0 $member && {cuda.binary} ps | wc -l
+    """
+    assert cuda.spawn(["unshare", "--pid", "--fork", "--mount-proc", "sh", "-c", script]).finish() == "1\n"
+
+
+@pytest.mark.test_driver_only
+def test_stopping_a_slice_inside_another_leaves_the_outer(cuda):
+    outer = cuda.start("", ["sh", "-c", f"{cuda.binary} run --name inner -- sleep 100; echo $?"])
+    eventually(lambda: "inner" in cuda.slices())
+    cuda.gpuslice("stop", "inner")
+    assert outer.finish() == "143\n"
+
+
+@needs_root
+@pytest.mark.test_driver_only
+def test_a_waiter_can_be_stopped_by_its_owner(public):
+    public.hold("--name a --device 1 --memory 8G", **user(4001))
+    waiter = public.queue("--name b --device 1 --memory 1G", **user(4001))
+    for name in "ab":
+        assert "only its owner or root" in public.refused("stop", name, **user(4002))
+    public.gpuslice("stop", "b", **user(4001))
+    assert (waiter.wait(), list(public.slices())) == (-signal.SIGTERM, ["a"])
+
+
+def test_a_time_limit_ends_a_job_that_uses_no_device(cuda):
+    process = cuda.start("--name a --time 0.3s", ["sleep", "100"])
+    process.finish(-signal.SIGTERM)
+    assert process.errors_text == "gpuslice: slice a has reached its time limit of 0.3s; ending it\n"
+    assert cuda.history()[0]["reason"] == "time"
+
+
+def test_an_idle_timeout_ends_only_a_job_that_holds_memory_and_launches_nothing(cuda):
+    shell = cuda.hold("--name shell --idle-timeout 1s")
+    process = cuda.start("--name a --idle-timeout 2s", python(NOTEBOOK, 20))
+    assert (process.line(), process.line(), process.wait()) == ("", "idle", -signal.SIGTERM)
+    assert "launched nothing for its idle timeout of 2s; ending it" in process.stderr.read()
+    assert shell.ask("alive") == "alive"
+    assert {job["name"]: job["reason"] for job in cuda.history()} == {"shell": "running", "a": "idle"}
+
+
+def test_an_idle_swappable_job_is_moved_out_and_comes_back(cuda):
+    process = cuda.start("--name a --swap --memory 4G --idle-timeout 1s", python(NOTEBOOK, 1))
+    process.line(), process.line()
+    assert "moving its memory to the host" in process.stderr.readline()
+    eventually(lambda: cuda.use("a")["memory_swapped_bytes"] >= GIB)
+    assert process.ask() == "back"
+
+
+@pytest.mark.test_driver_only
+def test_the_watcher_is_no_child_keeps_no_pipe_and_may_die(cuda):
+    assert (
+        cuda.run("--time 1h", python("import os\ntry: os.wait()\nexcept ChildProcessError: print('none')")) == "none\n"
+    )
+    eventually(lambda: not watchers(cuda))
+    job = cuda.hold("--name a --time 1h")
+    eventually(lambda: len(cuda.history()) == 2)
+    os.kill(*watchers(cuda), signal.SIGKILL)
+    assert job.ask("alive") == "alive"
+    job.finish()
+    assert [job["reason"] for job in cuda.history()] == ["ended", "lost"]
+
+
+@needs_root
+@pytest.mark.test_driver_only
+@pytest.mark.plain_build_only
+def test_a_containers_first_process_has_no_child_to_wait_for(cuda):
+    program = python("import os\ntry: os.wait()\nexcept ChildProcessError: print(os.getpid())")
+    assert (
+        cuda.spawn(["unshare", "--pid", "--fork", "--mount-proc", cuda.binary, "run", "--", *program]).finish() == "1\n"
+    )
+
+
+@pytest.mark.test_driver_only
+def test_an_idle_timeout_is_refused_where_launches_cannot_be_seen(hsa):
+    assert "use --time" in hsa.refused("run", "--idle-timeout", "1h", "--", "true")
