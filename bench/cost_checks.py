@@ -29,17 +29,24 @@ def driver_mib() -> float:
 
 
 def memory(rig: Rig) -> Json:
+    return limits_held(rig)
+
+
+def limits_held(rig: Rig, **settings: object) -> Json:
     """Ask for three times the limit through each path.
 
     A path holds if the driver's count stays within the limit, the refusal is the one that a full GPU
     gives, the process works afterwards, and it was not refused while a quarter of the limit was free.
     """
     pynvml.nvmlInit()
+    others = driver_mib()
     missed: Json = {}
     worst = 0.0
     for path in PATHS:
-        with Worker([rig.probe, "take", path, 3 * LIMIT_MIB], rig.gpuslice, memory=f"{LIMIT_MIB}MiB") as worker:
-            row = worker.answer() | {"driver_mib": driver_mib()}
+        with Worker(
+            [rig.probe, "take", path, 3 * LIMIT_MIB], rig.gpuslice, memory=f"{LIMIT_MIB}MiB", **settings
+        ) as worker:
+            row = worker.answer() | {"driver_mib": driver_mib() - others}
             worst = max(worst, abs(worker.ps()["memory_used_bytes"] / 2**20 - row["driver_mib"]))
         least = 1 if path in ALL_OR_NOTHING else LIMIT_MIB * 3 // 4
         sound = worker.process.returncode == 0 and row["usable"] and row["total_mib"] == LIMIT_MIB

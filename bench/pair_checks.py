@@ -40,6 +40,28 @@ def pairs(rig: Rig) -> Json:
     return {name: {key: round(median(row[key] for row in rows), 2) for key in rows[0]} for name, rows in rounds.items()}
 
 
+def headline(rig: Rig) -> Json:
+    """Percentiles 1 to 99 of a decoder's time for a token, for plot.py."""
+    pair = GRAPHS[0]
+
+    def spread(run: Run) -> list[float]:
+        return [round(run.latency_ms(percent / 100), 3) for percent in range(1, 100)]
+
+    with ExitStack() as stack:
+        bare = [(stack.enter_context(rig.torch_worker(None)), job) for job in pair]
+        sliced = [
+            (stack.enter_context(rig.torch_worker(rig.gpuslice, **own)), job)
+            for own, job in zip((HIGH, LOW), pair, strict=True)
+        ]
+        warm_up(bare + sliced)
+        server, training = (together([each], rig.seconds, 0.1)[0] for each in bare)
+        rows: Json = {"alone": {"ms": spread(server)}}
+        for name, jobs in (("bare", bare), ("gpuslice", sliced)):
+            runs = together(jobs, 2 * rig.seconds)
+            rows[name] = {"ms": spread(runs[0]), "keeps": round(100 * runs[1].rate() / training.rate())}
+    return rows
+
+
 def _round(rig: Rig) -> dict[str, Json]:
     every_pair = list(dict.fromkeys(pair for *_, some in CASES.values() for pair in some))
     with ExitStack() as stack:

@@ -10,11 +10,13 @@ from collections.abc import Callable
 import cost_checks as cost
 import sharing_checks as sharing
 import swap_checks as swap
+from concurrent_checks import concurrent, concurrent_cost, sm_share
 from link_checks import bandwidth
-from pair_checks import pairs
+from pair_checks import headline, pairs
 from rig import Rig
 from tool_checks import trace_cost
 from torch_checks import pytorch
+from vulkan_checks import vulkan
 from workers import Json
 
 CHECKS: dict[str, Callable[[Rig], Json]] = {
@@ -22,6 +24,7 @@ CHECKS: dict[str, Callable[[Rig], Json]] = {
     for check in (
         *(cost.memory, cost.calls, cost.estimate, cost.cpu, sharing.cap, sharing.weights, sharing.lengths),
         *(sharing.crowd, sharing.packing, sharing.latency, sharing.takeover, sharing.timeline, pytorch, pairs),
+        *(headline, concurrent, sm_share, concurrent_cost, vulkan),
         *(swap.oversubscribed, swap.wake, swap.swap_cost, bandwidth, trace_cost),
     )
 }
@@ -41,17 +44,7 @@ def main() -> None:
 
     os.environ["GPUSLICE_QUIET"] = "1"  # checks meet their limits on purpose
     rig = Rig(args.gpuslice, args.probe, args.seconds, compare=not args.quick, rounds=args.rounds)
-    if set(args.checks or CHECKS) - {
-        "memory",
-        "calls",
-        "pytorch",
-        "pairs",
-        "oversubscribed",
-        "wake",
-        "swap_cost",
-        "bandwidth",
-        "trace_cost",
-    }:
+    if set(args.checks or CHECKS) & {"estimate", "cpu", *vars(sharing)}:
         rig.alone("short")  # now, while nothing else runs
     failed = False
     for name in args.checks or CHECKS:

@@ -72,6 +72,7 @@ class Worker:
         self.environment = os.environ | ({"GPUSLICE_STATE_DIR": self.state.name} if self.state else {})
         if gpuslice:
             words = [gpuslice, "run", "--name", self.name, *_flags(settings), "--", *words]
+        self.words = words
         self.process = subprocess.Popen(
             words, env=self.environment, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
@@ -80,7 +81,7 @@ class Worker:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: BaseException | TracebackType | None) -> None:
-        if kind:
+        if kind and "--concurrent" not in self.words and "CUDA_MPS_PIPE_DIRECTORY" not in self.environment:
             self.process.kill()
         self.close()
 

@@ -4,6 +4,7 @@ install(FILES packaging/gpuslice.bash DESTINATION "${data_root}share/bash-comple
 install(FILES packaging/gpuslice.zsh DESTINATION "${data_root}share/zsh/vendor-completions" RENAME _gpuslice)
 install(FILES LICENSE DESTINATION "${data_root}share/doc/gpuslice" RENAME copyright)
 install(FILES packaging/tmpfiles.conf DESTINATION "${data_root}lib/tmpfiles.d" RENAME gpuslice.conf)
+install(DIRECTORY packaging/examples DESTINATION "${data_root}share/gpuslice" USE_SOURCE_PERMISSIONS)
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_INSTALL_CMAKE_PROJECTS "${PROJECT_BINARY_DIR};gpuslice;Unspecified;/")  # all but gpuslice-node

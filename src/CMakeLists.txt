@@ -1,8 +1,8 @@
 add_library(gpuslice_core STATIC
   base/clock.cpp base/delegation.cpp base/detach.cpp base/device.cpp base/error.cpp base/format.cpp base/host_memory.cpp
-  base/installation.cpp base/kept_file.cpp base/posix.cpp base/text.cpp base/units.cpp base/users.cpp
+  base/installation.cpp base/kept_file.cpp base/posix.cpp base/program.cpp base/text.cpp base/units.cpp base/users.cpp
   sched/backlog.cpp sched/fair_share.cpp sched/load_estimator.cpp sched/masks.cpp sched/peers.cpp sched/scheduler.cpp
-  state/environment.cpp state/ledger.cpp state/members.cpp state/meter.cpp state/record.cpp state/registry.cpp
+  state/environment.cpp state/ledger.cpp state/members.cpp state/meter.cpp state/mps_server.cpp state/record.cpp state/registry.cpp
   state/reservations.cpp state/shared_table.cpp state/slice_dir.cpp state/trace_ring.cpp state/use.cpp swap/allotment.cpp swap/residency.cpp)
 target_include_directories(gpuslice_core PUBLIC .)
 target_include_directories(gpuslice_core SYSTEM PUBLIC "${FMT_INCLUDE_DIR}")
@@ -22,13 +22,14 @@ target_compile_definitions(gpuslice_vendor_headers INTERFACE
 
 add_library(gpuslice_devices STATIC
   devices/asking.cpp devices/gauge.cpp devices/hsa/census.cpp devices/hsa/discovery.cpp devices/inventory.cpp
-  devices/nvidia/discovery.cpp devices/opencl/census.cpp devices/opencl/discovery.cpp devices/pci.cpp)
+  devices/nvidia/discovery.cpp devices/opencl/census.cpp devices/opencl/discovery.cpp devices/pci.cpp
+  devices/vulkan/census.cpp devices/vulkan/discovery.cpp)
 target_compile_definitions(gpuslice_devices PRIVATE GPUSLICE_SYSTEM_LIBDIR="/usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}")
 target_link_libraries(gpuslice_devices PUBLIC gpuslice_core gpuslice_vendor_headers PRIVATE nlohmann_json::nlohmann_json)
 
 add_library(gpuslice_measure STATIC
   measure/pattern.cpp measure/routes/cuda.cpp measure/routes/host.cpp measure/routes/hsa.cpp measure/routes/opencl.cpp
-  measure/runner.cpp measure/statistics.cpp measure/topology.cpp)
+  measure/routes/vulkan.cpp measure/runner.cpp measure/statistics.cpp measure/topology.cpp)
 target_link_libraries(gpuslice_measure PUBLIC gpuslice_devices)
 
 add_library(gpuslice_config STATIC config/yaml_file.cpp)
@@ -41,7 +42,7 @@ add_library(gpuslice_metrics STATIC metrics/page.cpp)
 target_link_libraries(gpuslice_metrics PUBLIC gpuslice_core PRIVATE nlohmann_json::nlohmann_json)
 
 add_library(gpuslice_admission STATIC
-  admission/applicant.cpp admission/policy.cpp
+  admission/applicant.cpp admission/login.cpp admission/policy.cpp
   admission/change.cpp admission/claim.cpp admission/command.cpp admission/pod.cpp admission/posting.cpp
   admission/queue.cpp admission/records.cpp admission/request.cpp admission/room.cpp admission/settings.cpp
   admission/survey.cpp admission/waiting.cpp)
@@ -75,7 +76,9 @@ add_executable(gpuslice
   cli/ps.cpp cli/report.cpp cli/run.cpp cli/set.cpp cli/command_context.cpp cli/suspend.cpp
   cli/top/screen.cpp cli/top/snapshot.cpp cli/top/terminal.cpp cli/top/top.cpp cli/topology.cpp
   cli/trace/collector.cpp cli/trace/summary.cpp cli/waiters.cpp
-  cli/ending.cpp cli/history.cpp cli/metrics.cpp cli/policy.cpp cli/stop.cpp cli/watcher.cpp)
+  cli/ending.cpp cli/history.cpp cli/metrics.cpp cli/policy.cpp cli/stop.cpp cli/watcher.cpp
+  cli/joining.cpp cli/login.cpp cli/login_limits.cpp cli/mps/daemon.cpp cli/mps/keeper.cpp
+  cli/slurm/hooks.cpp cli/slurm/shards.cpp)
 target_link_libraries(gpuslice PRIVATE gpuslice_admission gpuslice_container gpuslice_history gpuslice_measure
                       gpuslice_metrics ${event_extra_library} ${event_core_library} CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(gpuslice PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin" SKIP_BUILD_RPATH ON)
@@ -126,11 +129,12 @@ add_guest(gpuslice_preload libgpuslice.so $<TARGET_OBJECTS:gpuslice_residency_cl
   guest/nvidia/rm/fixed_room.cpp guest/nvidia/rm/ioctl_hook.cpp guest/nvidia/rm/objects.cpp
   guest/nvidia/rm/rdma.cpp guest/nvidia/rm/time_slices.cpp guest/pacing/device_pacer.cpp guest/pacing/monitor.cpp
   guest/process/compat_driver.cpp guest/process/connect_hook.cpp guest/process/dlopen_hook.cpp guest/process/exec_hooks.cpp
-  guest/process/getenv_hook.cpp guest/process/hami.cpp guest/process/hsa_hook.cpp guest/process/library_choice.cpp
+  guest/process/getenv_hook.cpp guest/process/adoption.cpp guest/process/hsa_hook.cpp guest/process/library_choice.cpp
   guest/process/process_slice.cpp guest/process/signals.cpp guest/process/slice_files.cpp
-  guest/process/slice_paths.cpp guest/process/trace.cpp guest/process/unreserved.cpp)
+  guest/process/slice_paths.cpp guest/process/trace.cpp guest/process/unreserved.cpp
+  guest/process/dlsym_hook.cpp guest/process/vulkan_drivers.cpp)
 # A sanitizer installs its signal handlers before it can run instrumented code.
-set_source_files_properties(guest/process/dlopen_hook.cpp guest/process/signals.cpp
+set_source_files_properties(guest/process/dlopen_hook.cpp guest/process/dlsym_hook.cpp guest/process/signals.cpp
                             PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 
 add_stand_in(gpuslice_cuda libcuda.so.1 ${real_cuda}
@@ -148,6 +152,14 @@ add_guest(gpuslice_opencl libgpuslice-opencl.so
   guest/opencl/command_queue.cpp guest/opencl/kernel_timer.cpp guest/opencl/layer.cpp guest/opencl/memory.cpp
   guest/opencl/view.cpp)
 target_link_libraries(gpuslice_opencl PRIVATE gpuslice_devices gpuslice_preload)
+
+add_guest(gpuslice_vulkan libgpuslice-vulkan.so
+  guest/vulkan/layer.cpp guest/vulkan/memory.cpp guest/vulkan/objects.cpp guest/vulkan/submit_queue.cpp
+  guest/vulkan/view.cpp)
+target_link_libraries(gpuslice_vulkan PRIVATE gpuslice_devices gpuslice_preload)
+set(manifest_dir lib/gpuslice/vulkan/implicit_layer.d)
+configure_file(guest/vulkan/gpuslice.json "${PROJECT_BINARY_DIR}/${manifest_dir}/gpuslice.json" COPYONLY)
+install(FILES guest/vulkan/gpuslice.json DESTINATION "${data_root}${manifest_dir}")
 
 add_guest(gpuslice_hsa libgpuslice-hsa.so guest/hsa/memory.cpp guest/hsa/queues.cpp guest/hsa/tool.cpp guest/hsa/view.cpp)
 target_link_libraries(gpuslice_hsa PRIVATE gpuslice_devices gpuslice_preload)

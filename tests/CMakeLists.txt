@@ -9,6 +9,7 @@ endfunction()
 add_test_library(test_cuda driver libcuda.so.1
   driver/card.cpp driver/contexts.cpp driver/engine.cpp driver/memory.cpp driver/module.cpp driver/streams.cpp
   driver/virtual_memory.cpp)
+configure_file(driver/nvidia-cuda-mps-control driver/bin/nvidia-cuda-mps-control COPYONLY)
 add_test_library(test_nvml driver libnvidia-ml.so.1 driver/card.cpp driver/nvml.cpp)
 add_test_library(test_module driver libkernel-module.so driver/kernel_module.cpp)
 add_test_library(test_no_gpu no_gpu libcuda.so.1 driver/no_gpu.cpp)
@@ -39,6 +40,13 @@ add_test_library(test_old_loader . libOpenCL-old.so clients/opener.cpp)
 add_test_library(test_opener . libopener.so clients/opener.cpp)
 set_target_properties(test_opener PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
 
+find_program(GLSLANG glslangValidator REQUIRED)
+add_custom_command(OUTPUT spin_shader.h DEPENDS clients/spin.comp
+                   COMMAND "${GLSLANG}" -V --quiet --vn kSpinShader -o spin_shader.h "${CMAKE_CURRENT_SOURCE_DIR}/clients/spin.comp")
+add_test_library(test_vulkan . vk-client.so clients/vulkan_client.cpp spin_shader.h)
+target_include_directories(test_vulkan SYSTEM PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
+target_link_libraries(test_vulkan PRIVATE vulkan)
+
 find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 add_executable(unit_tests
@@ -47,7 +55,7 @@ add_executable(unit_tests
 target_link_libraries(unit_tests PRIVATE gpuslice_admission gpuslice_measure GTest::gtest rapidcheck)
 
 add_executable(sim_tests
-  sim/accounts_test.cpp sim/device.cpp sim/liveness_test.cpp sim/minimum_test.cpp sim/model_test.cpp
+  sim/accounts_test.cpp sim/concurrent_test.cpp sim/device.cpp sim/liveness_test.cpp sim/minimum_test.cpp sim/model_test.cpp
   sim/priority_test.cpp sim/simulation.cpp sim/weights_test.cpp unit/main.cpp)
 target_link_libraries(sim_tests PRIVATE gpuslice_core GTest::gtest rapidcheck)
 

@@ -52,6 +52,7 @@ def machine(build, pytestconfig):
         "GPUSLICE_CACHE_DIR": str(cache),
         "GPUSLICE_HISTORY": str(cache / "history"),
         "OCL_ICD_VENDORS": f"{home}/vendors/",  # the CUDA toolkit's loader needs the slash
+        "VK_DRIVER_FILES": str(home / "vendors"),
         "PYTHONPATH": str(Path(__file__).with_name("clients")),
         "PYTHONDONTWRITEBYTECODE": "1",
     }
@@ -105,6 +106,26 @@ def public(cuda):
 
 
 @pytest.fixture
+def people(public):
+    """Accounts for users 4001 and 4002, which exist only for commands that start with `public.namespace`."""
+    etc = public.cache / "etc"
+    etc.mkdir()
+    lines = {"passwd": "{0}:x:{1}:{1}::{2}/{0}:/bin/bash", "group": "{0}:x:{1}:", "shadow": "{0}:*:1::::::"}
+    for file, line in lines.items():
+        added = [line.format(name, number, public.cache) for name, number in (("ann", 4001), ("bob", 4002))]
+        (etc / file).write_text(Path("/etc", file).read_text() + "\n".join(added) + "\n")
+    (etc / "shadow").chmod(0o600)
+    for name, number in (("ann", 4001), ("bob", 4002)):
+        (public.cache / name).mkdir()
+        os.chown(public.cache / name, number, number)
+    shutil.copytree(ROOT / "tests/clients", public.home / "clients")
+    public.environment["PYTHONPATH"] = str(public.home / "clients")
+    mounts = f'for file in {etc}/*; do mount --bind "$file" "/etc/${{file##*/}}"; done; exec "$@"'
+    public.namespace = ["unshare", "--mount", "sh", "-ec", mounts, "-"]
+    return public
+
+
+@pytest.fixture
 def time_slices(cuda, pytestconfig):
     """The test driver with its kernel module, which honours time slices unless TEST_DRIVER_TIME_SLICE says not."""
     if not pytestconfig.getoption("--real-gpu"):
@@ -135,6 +156,18 @@ def rusticl(machine):
     """Mesa's llvmpipe, as a GPU."""
     shutil.copy("/etc/OpenCL/vendors/rusticl.icd", machine.home / "vendors")
     machine.environment |= {"RUSTICL_ENABLE": "llvmpipe", "RUSTICL_DEVICE_TYPE": "gpu"}
+    return machine
+
+
+@pytest.fixture
+def vulkan(machine, pytestconfig):
+    """Mesa's lavapipe, or NVIDIA's Vulkan."""
+    name = "nvidia_icd*.json" if pytestconfig.getoption("--real-gpu") else "lvp_icd*.json"
+    machine.environment |= {
+        "VK_DRIVER_FILES": str(next(Path("/usr/share/vulkan/icd.d").glob(name))),
+        "TEST_VULKAN_CLIENT": str(machine.build / "tests/vk-client.so"),
+        "XDG_RUNTIME_DIR": str(machine.home),
+    }
     return machine
 
 

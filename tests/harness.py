@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import textwrap
@@ -35,6 +36,18 @@ def eventually(condition, seconds=20):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
     return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+#: For a shell: prints the size that it sees and how many blocks it is given, in GiB.
+FILL = (
+    "/usr/bin/python3 -c 'from gpu import *; use(); "
+    "print(free_and_total()[1] / 2**30, sum(bool(allocate(2**30)) for _ in range(20)))'"
+)
 
 
 def parts(values):
@@ -148,6 +161,27 @@ class Machine:
             self.start(f"--device 0 {flags}", self.client("load", *job, start, start + seconds)) for flags, *job in jobs
         ]
         return [100 * sum(map(float, process.finish().split())) / seconds for process in running]
+
+    def helpers(self, title):
+        """The PIDs of its detached processes with that name."""
+        found = []
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):  # it has ended
+                named = (process / "comm").read_text() == f"{title}\n"
+                if named and bytes(self.state) in (process / "environ").read_bytes():
+                    found.append(int(process.name))
+        return found
+
+    def example(self, name):
+        """A file that the package ships, for this installation."""
+        text = (ROOT / "packaging/examples" / name).read_text()
+        return text.replace("/usr/bin/gpuslice", str(self.binary)).replace(
+            "/usr/lib/", f"{self.binary.parents[1]}/lib/"
+        )
+
+    def own_variables(self):
+        """Those that lead a program to this machine's state and drivers."""
+        return {name: value for name, value in self.environment.items() if os.environ.get(name) != value}
 
     def compile(self, name, source, *flags):
         """From C."""

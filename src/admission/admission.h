@@ -29,6 +29,11 @@ struct Admitted {
 /// A slice with no name of its own is named after `command`.
 Admitted admit(const Surroundings& surroundings, const SliceFlags& flags, std::string_view command, SliceKind kind);
 
+/// Whether it is the slice of this user's logins.
+bool is_own_login(const LiveSlice& slice);
+/// Nothing if there is one already. There must be a device.
+std::optional<Admitted> admit_login(const Surroundings& surroundings);
+
 /// `slices` are the registry's, and `slice` is among them. Returns a notice, or nothing.
 std::optional<std::string> change(const Registry& registry, const std::vector<LiveSlice>& slices,
                                   const LiveSlice& slice, const SettingFlags& flags, const Policy& policy);

@@ -24,6 +24,7 @@ const LiveSlice* enclosing(const std::vector<LiveSlice>& slices, const LiveSlice
 Record changed(const LiveSlice& slice, const LiveSlice* outer, const Settings& settings) {
   Record record = slice.record;
   if (outer != nullptr) settings.require_within(*outer);
+  if (slice.outermost().concurrent != 0) settings.require_unpaced();
   if (settings.lifts_limit() && (record.kind == SliceKind::kPod || record.swappable != 0)) {
     throw flag_error("--memory", *settings.flags.memory,
                      record.swappable != 0
@@ -52,7 +53,7 @@ void require_paceable(const LiveSlice& slice, const Ledger& ledger, const Settin
                      settings.priority.value_or(Priority::kNormal) != Priority::kNormal;
   if (!paced || !ledger.any_unpaced()) return;
   throw Error(
-      "a program in slice {} has work that cannot be held back, such as Vulkan's or OpenGL's, so compute "
+      "a program in slice {} has work that cannot be held back, such as OpenGL's, so compute "
       "settings could not be enforced; end it first",
       slice.record.name());
 }
@@ -68,10 +69,9 @@ class Growth {
         {.id = old.id, .arrived = old.arrival(), .takes_all = 1, .swappable = old.swappable, .user = slice.user()}};
     request_.bind(policy, wanted.priority.get());
     for (size_t i = 0; i < old.device_count; ++i) {
-      const SliceDevice& entry = wanted.devices()[i];
-      const bool grows = entry.limit.get() > old.devices()[i].limit.get();
-      request_.candidates.push_back({entry.device, grows ? entry.limit.get() : Bytes{}, i});
-      if (!grows) kept_ += entry.limit.get();
+      const bool grows = wanted.reservation(i) > old.reservation(i);
+      request_.candidates.push_back({wanted.devices()[i].device, grows ? wanted.reservation(i) : Bytes{}, i});
+      if (!grows) kept_ += wanted.reservation(i);
       if (wanted.minimum_on(i) > old.minimum_on(i)) request_.minimum = wanted.minimum_on(i);
     }
   }
@@ -145,7 +145,7 @@ Record gain(const Record& old, const Record& wanted, uid_t user) {
   record.extension_size = Record{}.extension_size;
   set_name(record, fmt::format("change-{:016x}", id));
   for (size_t i = 0; i < old.device_count; ++i) {
-    record.device_array[i].limit.set(wanted.devices()[i].limit.get() - old.devices()[i].limit.get());
+    record.device_array[i].limit.set(wanted.reservation(i) - old.reservation(i));
     record.minimums[i].set(std::max(wanted.minimum_on(i), old.minimum_on(i)).millionths - old.minimum_on(i).millionths);
   }
   return record;

@@ -26,11 +26,30 @@ void require_swappable(const Surroundings& surroundings, const Request& request)
   }
 }
 
+uint8_t parse_sm_share(std::string_view text) {
+  constexpr uint32_t kPercent = Fraction::kOne / 100;
+  const Fraction share = parse_percent(text);
+  if (share.millionths % kPercent != 0) throw Error("must be a whole number of percent");
+  return static_cast<uint8_t>(share.millionths / kPercent);
+}
+
+void require_concurrent(const Surroundings& surroundings, const SliceFlags& flags, const Policy& policy) {
+  if (surroundings.enclosing && surroundings.enclosing->outermost().concurrent == 0) {
+    throw Error("--concurrent: slice {} was started without it, and a slice inside it can only narrow",
+                surroundings.enclosing->outermost().name());
+  }
+  if (flags.swap) throw Error("--swap: a concurrent slice's launches are not held, so its memory cannot be moved");
+  if (flags.devices.size() > 1) throw Error("--concurrent: takes one device, since each has its own MPS server");
+  policy.require_concurrent_allowed();
+}
+
 /// All but its devices, its compute settings and a name of our choice.
 Record draft(Record record, const Request& request, const SliceFlags& flags, const Policy& policy) {
   record.id = request.id;
   record.arrived = request.arrived;
   record.swappable = flags.swap ? 1 : 0;
+  record.concurrent = flags.concurrent ? 1 : 0;
+  record.sm_share = parse_flag("--sm-share", flags.sm_share, parse_sm_share).value_or(0);
   if (record.kind != SliceKind::kCommand) return record;
   record.share = policy.share();
   record.time_limit = policy.bounded(Rule::kMaxTime, "--time", flags.time);
@@ -56,26 +75,35 @@ Admitted wait_for_room(Applicant& applicant, const std::string& state_dir, const
   }
 }
 
-}  // namespace
-
-Admitted admit(const Surroundings& surroundings, const SliceFlags& flags, std::string_view command, SliceKind kind) {
-  // A slice inside another is bound by that one.
-  const Policy policy = surroundings.enclosing ? Policy() : Policy::of_caller(surroundings.devices);
+Settings checked_settings(const Surroundings& surroundings, const SliceFlags& flags, const Policy& policy) {
+  if (flags.sm_share && !flags.concurrent) throw flag_error("--sm-share", *flags.sm_share, "needs --concurrent");
+  if (flags.concurrent) require_concurrent(surroundings, flags, policy);
   SettingFlags given = flags.settings;
   if (!given.priority && policy.usual_priority() != Priority::kNormal)
     given.priority = to_string(policy.usual_priority());
-  const Settings settings(given);
+  Settings settings(given);
   policy.require_allowed(settings);
-  const std::optional<std::string> name = parse_flag("--name", flags.name, parse_name);
-  const std::optional<Duration> timeout = parse_flag("--wait-timeout", flags.wait_timeout, parse_duration);
+  if (flags.concurrent || (surroundings.enclosing && surroundings.enclosing->outermost().concurrent != 0))
+    settings.require_unpaced();
   if (!surroundings.enclosing) {
     settings.require_minimum_within_cap({}, {0});
   } else {
     settings.require_within(*surroundings.enclosing);
-    if (surroundings.enclosing->enclosing.size() + 1 == SliceDir::kMaxDepth) {
+    if (surroundings.enclosing->enclosing.size() + 1 == SliceDir::kMaxDepth)
       throw Error("slices can be nested at most {} deep", SliceDir::kMaxDepth);
-    }
   }
+  return settings;
+}
+
+}  // namespace
+
+Admitted admit(const Surroundings& surroundings, const SliceFlags& flags, std::string_view command, SliceKind kind) {
+  // A slice inside another is bound by that one, and a job of Slurm's by Slurm.
+  const Policy policy =
+      surroundings.enclosing || kind == SliceKind::kSlurm ? Policy() : Policy::of_caller(surroundings.devices);
+  const Settings settings = checked_settings(surroundings, flags, policy);
+  const std::optional<std::string> name = parse_flag("--name", flags.name, parse_name);
+  const std::optional<Duration> timeout = parse_flag("--wait-timeout", flags.wait_timeout, parse_duration);
   // If a GPU's driver is broken, the CPU is not what was meant.
   const bool has_gpu = !surroundings.devices.empty() && surroundings.devices.front().cpu == 0;
   if (flags.devices.empty() && !has_gpu && surroundings.driver_failed) {
@@ -104,7 +132,8 @@ Admitted admit(const Surroundings& surroundings, const SliceFlags& flags, std::s
   applicant.warn_of_memory_in_use();
   const Device& first = slice.record.devices().front().device;
   if (flags.devices.empty() && first.cpu != 0 && !surroundings.enclosing) {
-    say(fmt::format("no GPU found; using the OpenCL CPU device {}", printable(first.name())));
+    say(fmt::format("no GPU found; using the {} CPU device {}", first.apis == kVulkan ? "Vulkan" : "OpenCL",
+                    printable(first.name())));
   }
   return slice;
 }

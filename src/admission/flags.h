@@ -33,6 +33,8 @@ struct SliceFlags {
   /// Only `run` has these.
   Flag time;
   Flag idle_timeout;
+  bool concurrent = false;
+  Flag sm_share;
 };
 
 }  // namespace gpuslice::admission

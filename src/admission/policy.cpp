@@ -18,9 +18,17 @@ using Values = std::map<Rule, Policy::Value>;
 
 bool is_none(std::string_view text) { return lower(trim(text)) == "none"; }
 
+bool parse_permission(std::string_view text) {
+  const std::string word = lower(trim(text));
+  if (word == "yes" || word == "true") return true;
+  if (word == "no" || word == "false") return false;
+  throw Error("must be yes or no");
+}
+
 /// Of two values of a rule, the one that allows more has the larger. Throws if it is not valid.
 uint64_t generosity(Rule rule, std::string_view text, Bytes total) {
   if (rule == Rule::kShare) return parse_count(text, kMaxWeight);
+  if (rule == Rule::kConcurrent) return parse_permission(text) ? 1 : 0;
   if (is_none(text)) return UINT64_MAX;
   if (rule == Rule::kMaxPriority) return static_cast<uint64_t>(parse_priority(text));
   if (rule == Rule::kMaxMinimum) return parse_minimum(text).millionths;
@@ -63,8 +71,10 @@ Values read_entry(const YAML::Node& map, const std::string& entry) {
 
 Bytes memory_of(std::span<const Device> devices) {
   Bytes total;
-  for (const Device& device : devices) total += device.cpu == 0 ? device.total : Bytes{};
-  return total.count != 0 || devices.empty() ? total : devices.front().total;
+  for (const size_t index : usual_devices(devices)) {
+    if (devices[index].cpu == 0 || total.count == 0) total += devices[index].total;
+  }
+  return total;
 }
 
 }  // namespace
@@ -182,6 +192,13 @@ void Policy::require_allowed(const Settings& settings) const {
     throw flag_error("--min-compute", *settings.flags.min_compute, cite(Rule::kMaxMinimum));
   if (max_memory() && settings.lifts_limit())
     throw flag_error("--memory", *settings.flags.memory, "a slice must have a limit, since " + cite(Rule::kMaxMemory));
+}
+
+void Policy::require_concurrent_allowed() const {
+  if (!parse_permission(text(Rule::kConcurrent).value_or("yes")))
+    throw Error("--concurrent: {}", cite(Rule::kConcurrent));
+  if (usual_priority() != Priority::kNormal)
+    throw Error("--concurrent: a concurrent slice has no priority, and {}", cite(Rule::kMaxPriority));
 }
 
 Priority Policy::usual_priority() const {

@@ -13,9 +13,18 @@ namespace gpuslice::admission {
 
 constexpr const char* kSystemPolicy = "/etc/gpuslice/policy.yaml";
 
-enum class Rule : uint8_t { kDefaultMemory, kMaxMemory, kMaxPriority, kMaxTime, kIdleTimeout, kMaxMinimum, kShare };
-constexpr std::array<std::string_view, 7> kRuleNames{"default-memory", "max-memory",      "max-priority", "max-time",
-                                                     "idle-timeout",   "max-min-compute", "share"};
+enum class Rule : uint8_t {
+  kDefaultMemory,
+  kMaxMemory,
+  kMaxPriority,
+  kMaxTime,
+  kIdleTimeout,
+  kMaxMinimum,
+  kShare,
+  kConcurrent
+};
+constexpr std::array<std::string_view, 8> kRuleNames{"default-memory", "max-memory",      "max-priority", "max-time",
+                                                     "idle-timeout",   "max-min-compute", "share",        "concurrent"};
 
 class Policy {
  public:
@@ -54,6 +63,8 @@ class Policy {
 
   /// Throws if the settings pass a bound by themselves.
   void require_allowed(const Settings& settings) const;
+  /// Throws if it forbids --concurrent.
+  void require_concurrent_allowed() const;
   /// The priority of a slice that is given none.
   [[nodiscard]] Priority usual_priority() const;
   /// For kMaxTime or kIdleTimeout: what was asked for, or else the bound; zero for none. Throws if that passes the

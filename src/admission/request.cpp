@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "admission/posting.h"
 
@@ -48,21 +47,18 @@ std::optional<std::vector<size_t>> given_outside(std::span<const Device> devices
   return all ? all : amd;
 }
 
-std::vector<size_t> suitable(std::span<const Device> devices, const Settings& settings, bool swappable) {
+std::vector<size_t> suitable(std::span<const Device> devices, const Settings& settings, bool needs_cuda) {
   if (devices.empty()) {
     throw Error(
-        "found no CUDA, OpenCL or HSA device; install a GPU's driver, or PoCL (Debian: pocl-opencl-icd) to "
+        "found no CUDA, OpenCL, HSA or Vulkan device; install a GPU's driver, or PoCL (Debian: pocl-opencl-icd) to "
         "use the CPU");
   }
-  std::vector<size_t> indices(devices.size());
-  std::iota(indices.begin(), indices.end(), 0);
-  indices = given_outside(devices).value_or(indices);
+  std::vector<size_t> indices = given_outside(devices).value_or(usual_devices(devices));
   const auto prefer = [&](const auto& good) {
     const auto bad = [&](size_t index) { return !good(devices[index]); };
     if (!std::ranges::all_of(indices, bad)) std::erase_if(indices, bad);
   };
-  prefer([](const Device& device) { return device.cpu == 0; });
-  prefer([&](const Device& device) { return !swappable || can_swap(device); });
+  prefer([&](const Device& device) { return !needs_cuda || (device.apis & kCuda) != 0; });
   prefer([&](const Device& device) { return !settings.refusal_by(device); });
   const auto size = [&](size_t index) { return devices[index].total; };
   const Bytes largest = size(*std::ranges::max_element(indices, {}, size));
@@ -105,14 +101,16 @@ Request make_request(std::span<const Device> devices, const SliceFlags& flags, c
                    .waits = static_cast<uint8_t>(flags.wait || flags.wait_timeout),
                    .user = geteuid()}};
   request.bind(policy, settings.priority.value_or(Priority::kNormal));
-  for (const size_t index :
-       flags.devices.empty() ? suitable(devices, settings, flags.swap) : selected(devices, flags.devices)) {
+  for (const size_t index : flags.devices.empty() ? suitable(devices, settings, flags.swap || flags.concurrent)
+                                                  : selected(devices, flags.devices)) {
     const Device& device = devices[index];
     Bytes limit = settings.limit_on(device, index, enclosing.has_value());
     if (limit.count == 0 && !settings.lifts_limit())
       limit = policy.default_limit(device, std::max<size_t>(flags.devices.size(), 1));
     request.candidates.push_back({device, limit, index});
     if (const auto refusal = settings.refusal_by(device)) throw Error(*refusal);
+    if (flags.concurrent && (device.apis & kCuda) == 0)
+      throw Error("--concurrent: device {} ({}) is not NVIDIA's, so it has no MPS", index, printable(device.name()));
     if (flags.swap && !can_swap(device)) {
       throw Error("--swap: device {} ({}) cannot swap, because that needs CUDA's virtual memory management", index,
                   printable(device.name()));

@@ -36,7 +36,7 @@ Bytes UnreservedUse::on(const Device& device, std::span<const LiveSlice> slices,
   for (const LiveSlice& slice : slices) {
     const auto index = slice.record.find(device);
     if (!index || parent_of(slice) != scope || !slice.running) continue;
-    const Bytes limit = slice.record.devices()[*index].limit.get();
+    const Bytes limit = slice.record.reservation(*index);
     if (limit.count == 0) {
       unlimited += held_by(slice, *index).fixed;
     } else if (all > negligible) {
@@ -80,7 +80,7 @@ Room::Tally& Room::tally(const Device& device) {
     const auto index = slice.record.find(device);
     if (!index || parent_of(slice) != parent_id_ || slice.record.kind == SliceKind::kAdvert) continue;
     const Record& record = slice.record;
-    const Bytes limit = record.devices()[*index].limit.get();
+    const Bytes limit = record.reservation(*index);
     const Fraction minimum = parent_id_ == 0 ? record.minimum_on(*index) : Fraction{0};
     if (parent_id_ != 0) tally.reserved.add(limit, false);
     tally.minimums += minimum.millionths;
@@ -101,9 +101,9 @@ Bytes& Room::memory_of(uid_t user) {
   const auto [entry, fresh] = users_memory_.try_emplace(user);
   for (const LiveSlice& slice : slices_.first(fresh ? slices_.size() : 0)) {
     if (!slice.enclosing.empty() || slice.user() != user) continue;
-    // A slice from before the policy may have no limit.
+    // A login reserves nothing, and neither may a slice from before the policy.
     for (size_t i = 0; i < slice.record.device_count; ++i) {
-      const Bytes limit = slice.record.devices()[i].limit.get();
+      const Bytes limit = slice.record.reservation(i);
       entry->second += limit.count != 0 ? limit : held_by(slice, i).resident;
     }
   }

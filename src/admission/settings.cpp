@@ -38,6 +38,17 @@ void Settings::require_within(const LiveSlice& outer) const {
   if (priority && *priority != outer.outermost().priority.get()) throw flag_error("--priority", *flags.priority, cause);
 }
 
+void Settings::require_unpaced() const {
+  constexpr std::string_view kCause =
+      "a concurrent slice takes no turns, since holding launches under MPS makes latency worse; use --sm-share, or a "
+      "slice without --concurrent";
+  if (!cap.value_or(Fraction{}).whole()) throw flag_error("--compute", *flags.compute, kCause);
+  if (minimum.value_or(Fraction{0}).millionths != 0) throw flag_error("--min-compute", *flags.min_compute, kCause);
+  if (weight.value_or(kDefaultWeight) != kDefaultWeight) throw flag_error("--weight", *flags.weight, kCause);
+  if (priority.value_or(Priority::kNormal) != Priority::kNormal)
+    throw flag_error("--priority", *flags.priority, kCause);
+}
+
 std::optional<Error> Settings::refusal_by(const Device& device) const {
   const auto problem = unenforceable(device, cap.value_or(Fraction{}), minimum.value_or(Fraction{0}),
                                      weight.value_or(kDefaultWeight), priority.value_or(Priority::kNormal));

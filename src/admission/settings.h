@@ -15,6 +15,8 @@ struct Settings {
   void require_minimum_within_cap(Fraction old_cap, Fraction old_minimum) const;
   /// Throws unless these only narrow `outer`.
   void require_within(const LiveSlice& outer) const;
+  /// Throws unless a concurrent slice can have these.
+  void require_unpaced() const;
   /// Why the device cannot keep the cap, the minimum, the weight or the priority.
   [[nodiscard]] std::optional<Error> refusal_by(const Device& device) const;
   /// The limit on a device; zero for none. Throws if the device could never give it.

@@ -4,6 +4,7 @@
 namespace gpuslice {
 
 /// Says so, if this command is one of them. Safe between vfork and exec.
-void note_delegation(const char* file, char* const* arguments) noexcept;
+/// In a login or a job, nobody expects Slurm to keep the slice, so `with_slurm` is false there.
+void note_delegation(const char* file, char* const* arguments, bool with_slurm) noexcept;
 
 }  // namespace gpuslice

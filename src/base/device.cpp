@@ -92,13 +92,15 @@ std::string Device::id() const { return (cpu != 0 ? "CPU-" : "GPU-") + to_string
 
 Uuid Device::hardware() const { return cpu == kHostCpu ? Uuid::from_description("the host's CPU") : uuid; }
 
-std::string_view to_string(Api api) { return api == kCuda ? "cuda" : api == kHsa ? "hsa" : "opencl"; }
+std::string_view to_string(Api api) {
+  return api == kCuda ? "cuda" : api == kHsa ? "hsa" : api == kVulkan ? "vulkan" : "opencl";
+}
 
 Api parse_api(std::string_view text) {
   for (const Api api : kApis) {
     if (lower(trim(text)) == to_string(api)) return api;
   }
-  throw Error("must be cuda, opencl or hsa");
+  throw Error("must be cuda, opencl, hsa or vulkan");
 }
 
 std::vector<std::string_view> api_names(uint32_t apis) {
@@ -107,6 +109,15 @@ std::vector<std::string_view> api_names(uint32_t apis) {
     if ((apis & api) != 0) names.push_back(to_string(api));
   }
   return names;
+}
+
+std::vector<size_t> usual_devices(std::span<const Device> devices) {
+  const auto rank = [](const Device& device) { return std::pair(device.apis == kVulkan, device.cpu != 0); };
+  std::vector<size_t> indices;
+  for (size_t i = 0; i < devices.size(); ++i) {
+    if (rank(devices[i]) == rank(*std::ranges::min_element(devices, {}, rank))) indices.push_back(i);
+  }
+  return indices;
 }
 
 size_t select_device(std::span<const Device> devices, std::string_view selector) {

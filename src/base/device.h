@@ -26,7 +26,7 @@ struct Uuid {
 std::string to_string(const Uuid& uuid);
 
 /// Bits of Device::apis.
-enum Api : uint32_t { kCuda = 1, kOpenCl = 2, kHsa = 4 };
+enum Api : uint32_t { kCuda = 1, kOpenCl = 2, kHsa = 4, kVulkan = 8 };
 
 /// Device::cpu for the first CPU device of an OpenCL platform. Each driver has its own name and UUID for it.
 constexpr uint16_t kHostCpu = 2;
@@ -58,12 +58,21 @@ inline bool can_swap(const Device& device) { return (device.apis & kCuda) != 0; 
 /// Its cap is a mask of compute units, and it takes no turns.
 inline bool is_masked(const Device& device) { return (device.apis & kHsa) != 0; }
 
+/// Whether Vulkan's `seen` is that device. AMD's drivers each have their own UUID for one.
+inline bool is_seen_as(const Device& device, const Device& seen) {
+  return device.uuid == seen.uuid || (is_masked(device) && seen.pci != 0 && device.pci == seen.pci);
+}
+
 /// In order of preference.
-inline constexpr std::array kApis{kCuda, kHsa, kOpenCl};
+inline constexpr std::array kApis{kCuda, kHsa, kOpenCl, kVulkan};
 
 std::string_view to_string(Api api);
 Api parse_api(std::string_view text);
 std::vector<std::string_view> api_names(uint32_t apis);
+
+/// The devices that a slice is given unless it names one: GPUs before CPUs, and any other before one that only Vulkan
+/// has.
+std::vector<size_t> usual_devices(std::span<const Device> devices);
 
 /// The index of the device that an index, a UUID or a unique prefix of one names.
 size_t select_device(std::span<const Device> devices, std::string_view selector);

@@ -2,6 +2,7 @@
 
 #include <grp.h>
 #include <pwd.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <array>
@@ -29,6 +30,22 @@ uid_t parse_user(std::string_view text) {
   const auto [end, failure] = std::from_chars(text.begin(), text.end(), number);
   if (failure != std::errc{} || end != text.end()) throw Error("there is no such user");
   return number;
+}
+
+void become_user(uid_t user) {
+  if (user == geteuid()) return;
+  if (geteuid() != 0) throw Error("only root can act as another user");
+  const passwd* entry = getpwuid(user);
+  const std::string name = entry != nullptr ? entry->pw_name : std::to_string(user);
+  const gid_t group = entry != nullptr ? entry->pw_gid : user;
+  setenv("HOME", entry != nullptr ? entry->pw_dir : "/", 1);
+  for (const char* variable : {"USER", "LOGNAME"}) setenv(variable, name.c_str(), 1);
+  for (const char* variable :
+       {"XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_RUNTIME_DIR", "XDG_STATE_HOME"})
+    unsetenv(variable);
+  if (initgroups(name.c_str(), group) != 0 || setgid(group) != 0 || setuid(user) != 0)
+    throw system_error("become", printable(name));
+  prctl(PR_SET_DUMPABLE, 1);  // or else /proc/self would stay root's
 }
 
 std::vector<std::string> groups_of(uid_t user) {

@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/report.h"
 #include "container/cdi_spec.h"
+#include "state/environment.h"
 
 namespace gpuslice::cli {
 namespace {
@@ -60,6 +61,7 @@ void cdi(const CdiOptions& options) {
     for (const SliceDevice& entry : slice.record.devices()) devices.push_back(entry.device);
     container::Edits edits;
     edits.add_slice(slice.dir, devices);
+    edits.variables[kNameVariable] = slice.record.name();
     // With no limit, now or after `set`, it must see what others have reserved.
     edits.mounts.push_back({std::string(kContainerNeighbours), context.registry().path(), true});
     const fs::path spec = fs::absolute(options.spec_dir) / fmt::format("gpuslice-slice-{}.json", slice.record.name());

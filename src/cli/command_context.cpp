@@ -12,13 +12,6 @@
 namespace gpuslice::cli {
 namespace {
 
-/// Asks the preloaded guest, which a script cannot unset as it could a variable.
-std::optional<SliceDir> enclosing_dir() {
-  auto* ask = reinterpret_cast<const char* (*)()>(dlsym(RTLD_DEFAULT, "gpuslice_slice_dir"));
-  const char* path = ask != nullptr ? ask() : nullptr;
-  return path != nullptr ? SliceDir::at(path) : std::nullopt;
-}
-
 std::string configured_state_dir() {
   const char* value = getenv("GPUSLICE_STATE_DIR");
   // Quotas count the slices of one directory.
@@ -28,6 +21,17 @@ std::string configured_state_dir() {
 }
 
 }  // namespace
+
+std::optional<SliceDir> enclosing_dir() {
+  auto* ask = reinterpret_cast<const char* (*)()>(dlsym(RTLD_DEFAULT, "gpuslice_slice_dir"));
+  const char* path = ask != nullptr ? ask() : nullptr;
+  return path != nullptr ? SliceDir::at(path) : std::nullopt;
+}
+
+SliceKind enclosing_kind() {
+  auto* ask = reinterpret_cast<SliceKind (*)()>(dlsym(RTLD_DEFAULT, "gpuslice_slice_kind"));
+  return ask != nullptr ? ask() : SliceKind::kCommand;
+}
 
 CommandContext::CommandContext() : dir_(enclosing_dir()), registry_(dir_ ? dir_->state_dir() : configured_state_dir()) {
   if (!dir_) return;

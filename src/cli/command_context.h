@@ -8,6 +8,11 @@
 
 namespace gpuslice::cli {
 
+// Of the slice that this command runs in. They ask the preloaded guest, which a script cannot unset as it could a
+// variable.
+std::optional<SliceDir> enclosing_dir();
+SliceKind enclosing_kind();
+
 /// Where a command runs: on the machine, or inside a slice.
 class CommandContext {
  public:

@@ -21,6 +21,7 @@ struct RunOptions : admission::SliceFlags {
   std::vector<std::string> command;
   /// The file to run, where that is not the command's first word.
   std::optional<std::string> program;
+  Flag user;
 };
 
 struct CdiOptions {
@@ -96,6 +97,13 @@ struct BenchOptions {
 int run(const RunOptions& options);
 /// Likewise, for a program that has HAMi's variables.
 int adopt(const std::string& program, const std::vector<std::string>& words);
+int exec(const std::string& name, const std::vector<std::string>& command);
+/// Whatever goes wrong with the slice, the command starts.
+int login(const std::string& program, const std::vector<std::string>& command);
+/// If this command was typed in a login, it starts again outside that slice.
+void leave_login(char** words);
+void show_environment(const std::string& name);
+int slurm();
 void cdi(const CdiOptions& options);
 void top();
 void summarize_trace(const std::string& path);

@@ -15,10 +15,16 @@ class OpenSlice {
   [[nodiscard]] bool running() const;
   /// SIGTERM, and SIGKILL after `grace`. False if a process is left that this user cannot signal.
   bool end(Ending why, Duration grace) const;
+  /// The same for some of its processes, by the PIDs that they know. Each is given `notice` on its stderr.
+  bool end_only(const std::set<pid_t>& own_pids, Duration grace, std::string_view notice) const;
 
   const SliceDir dir;
   const File record;
   const File membership;
+
+ private:
+  /// A client that dies with work in flight can hang the server's other clients.
+  void terminate_mps_clients() const;
 };
 
 }  // namespace gpuslice::cli

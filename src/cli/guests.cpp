@@ -115,7 +115,8 @@ void remove_unused_copies(const fs::path& place) {
 
 Guests::Guests(const devices::Inventory& inventory) : loader_(inventory.opencl_loader) {
   const fs::path installed = installed_guests();
-  for (const std::string_view name : {kPreloadName, kLayerName, kToolName}) own_.emplace(name, installed / name);
+  for (const std::string_view name : {kPreloadName, kLayerName, kToolName, kVulkanName, kManifestName})
+    own_.emplace(name, installed / name);
   for (const auto& [stand_in, link, real] : inventory.stand_ins()) {
     own_.emplace(stand_in, installed / stand_in);
     real_.emplace(link, real);
@@ -157,7 +158,7 @@ Guests Guests::of_enclosing_slice() {
 }
 
 void Guests::fill(const std::string& directory, bool copies) const {
-  make_directory(directory, 0755);
+  make_guest_directories(directory);
   for (const auto& [name, path] : own_) {
     put(fmt::format("{}/{}", directory, name), [&, &from = path](const std::string& draft) {
       if (!copies) return fs::create_symlink(from, draft);

@@ -35,6 +35,8 @@ int adopt(const std::string& program, const std::vector<std::string>& words) {
   if (visible_to(kCuda, devices, nullptr).empty()) {
     indices.resize(devices.size());
     std::iota(indices.begin(), indices.end(), 0);
+    if (!devices.empty() && devices.front().apis != kVulkan)
+      std::erase_if(indices, [&](size_t index) { return devices[index].apis == kVulkan; });
   }
   // The guest stays loaded, and refuses NVIDIA memory should the program find a device after all.
   if (indices.empty()) return become_deviceless(program, words);

@@ -75,7 +75,9 @@ constexpr std::array kFields{"name",
                              "device_seconds",
                              "peak_memory_bytes",
                              "memory_limit_bytes",
-                             "refused_allocations"};
+                             "refused_allocations",
+                             "concurrent",
+                             "mps_server_memory_bytes"};
 
 std::string seconds(Duration length) { return fmt::format("{}.{:03}", length / 1s, length % 1s / 1ms); }
 const std::string& command_of(const Job& job) { return job.command.empty() ? job.program : job.command; }
@@ -96,7 +98,9 @@ std::array<std::string, kFields.size()> fields(const Job& job, const Totals& tot
           seconds(job.device_time),
           std::to_string(job.peak.count),
           job.limit.count != 0 ? std::to_string(job.limit.count) : null,
-          std::to_string(job.refusals)};
+          std::to_string(job.refusals),
+          job.mps_server ? "true" : "false",
+          job.mps_server ? std::to_string(job.mps_server->count) : null};
 }
 
 void print_as_json(const std::vector<Job>& jobs, const Totals& totals) {
@@ -148,7 +152,8 @@ void print_as_tables(const std::vector<Job>& jobs, const Totals& totals) {
   for (const Job& job : jobs) {
     rows.push_back({job.name, totals.at(job.user).name, written(job.started, true), to_string(job.seen - job.started),
                     job.reason, to_string(job.queued), to_string(job.device_time), to_string(job.peak),
-                    job.limit.count != 0 ? to_string(job.limit) : "-", std::to_string(job.refusals), command_of(job)});
+                    job.limit.count != 0 ? to_string(job.limit) : "-", std::to_string(job.refusals),
+                    (job.mps_server ? "(concurrent) " : "") + command_of(job)});
   }
   print_table(rows);
   rows = {{"USER", "JOBS", "RAN", "QUEUED", "DEVICE", "PEAK", "REFUSED"}};

@@ -6,39 +6,21 @@
 #include <unistd.h>
 
 #include "base/delegation.h"
+#include "base/program.h"
 #include "cli/commands.h"
 #include "devices/inventory.h"
 #include "state/environment.h"
+#include "state/shared_table.h"
 
 namespace gpuslice::cli {
-namespace {
-
-/// The file that execvp would run; empty if there is none.
-std::string find_program(const std::string& command) {
-  if (command.find('/') != std::string::npos) return command;
-  const char* path = getenv("PATH");
-  for (std::string_view list = path != nullptr ? path : "/bin:/usr/bin"; !list.empty();) {
-    const std::string_view directory = take_item(list, ":");
-    std::string file = fmt::format("{}/{}", directory.empty() ? "." : directory, command);
-    if (access(file.c_str(), X_OK) == 0) return file;
-  }
-  return {};
-}
 
 int execute(const std::string& program, const std::vector<std::string>& command, char* const* environment) {
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (const std::string& argument : command) arguments.push_back(const_cast<char*>(argument.c_str()));
-  arguments.push_back(nullptr);
-  note_delegation(program.c_str(), arguments.data());
-  execvpe(program.c_str(), arguments.data(), environment);
+  execvpe(program.c_str(), pointers_to(command).data(), environment);
 
   const int status = errno == ENOENT ? kNotFound : kCannotExecute;
   say(system_error("run", "'" + printable(program) + "'").what());
   return status;
 }
-
-}  // namespace
 
 // A static program is let through: it cannot load a driver, and its children inherit the slice.
 void require_loadable(const std::string& command) {
@@ -62,16 +44,31 @@ void require_loadable(const std::string& command) {
   }
 }
 
-int become(const std::string& program, const std::vector<std::string>& command, const SliceDir& dir,
-           const std::string& guests, const File& hold) {
+void make_tables(const admission::Admitted& slice) {
+  for (const SliceDevice& entry : slice.record.devices()) {
+    open_table_file(turns_path(slice.dir.state_dir(), entry.device));
+    if (slice.record.share != 0) open_table_file(people_path(slice.dir.state_dir(), entry.device));
+  }
+}
+
+std::vector<std::string> environment_in(const SliceDir& dir, const std::string& name, const std::string& guests,
+                                        int hold_fd) {
   // Inside the slice they select among the slice's devices, so the outer values no longer apply.
   devices::unset_device_choices();
   unsetenv("ROCR_VISIBLE_DEVICES");
-  const File inherited = hold.out_of_the_way(true);
-  if (!inherited) throw system_error("keep open", dir.membership_file());
-  const Confinement confinement{dir.path(), guests, "", inherited.fd()};
+  setenv(kNameVariable, name.c_str(), 1);
+  const Confinement confinement{dir.path(), guests, "", hold_fd};
   std::vector<char*> room(confined_size(environ, confinement));
-  return execute(program, command, confine(environ, confinement, room));
+  return copy_of(confine(environ, confinement, room));
+}
+
+int become(const std::string& program, const std::vector<std::string>& command, const admission::Admitted& slice,
+           const std::string& guests) {
+  const File inherited = slice.hold.out_of_the_way(true);
+  if (!inherited) throw system_error("keep open", slice.dir.membership_file());
+  note_delegation(program.c_str(), pointers_to(command).data(), slice.record.kind == SliceKind::kCommand);
+  return execute(program, command,
+                 pointers_to(environment_in(slice.dir, slice.record.name(), guests, inherited.fd())).data());
 }
 
 int become_deviceless(const std::string& program, const std::vector<std::string>& command) {

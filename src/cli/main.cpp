@@ -112,7 +112,7 @@ class Instruments {
     add_flag_with_value(bench_, "--api", bench_options_.api, "cuda|opencl|hsa",
                         "The route, where a device has several");
     check_.add_flag("--json", survey_options_.json, "Print JSON");
-    add_flag_with_value(check_, "--api", survey_options_.api, "cuda|opencl|hsa", "Check only this route");
+    add_flag_with_value(check_, "--api", survey_options_.api, "cuda|opencl|hsa|vulkan", "Check only this route");
     add_flag_with_value(check_, "--inside", inside_, "ROLE", "")->group("");
   }
 
@@ -169,32 +169,69 @@ class Administration {
 };
 
 /// `rest` is empty, or starts with "--".
-std::vector<std::string> command_of(const CLI::App& run_command, std::span<char*> rest) {
-  std::vector<std::string> words = run_command.remaining();
+std::vector<std::string> command_of(const CLI::App& starter, std::span<char*> rest) {
+  std::vector<std::string> words = starter.remaining();
   if (words.empty()) return {rest.begin() + (rest.empty() ? 0 : 1), rest.end()};
   if (words.front().starts_with('-'))
-    throw Error("run has no flag {}; see `gpuslice run --help`", printable(words.front()));
+    throw Error("{0} has no flag {1}; see `gpuslice {0} --help`", starter.get_name(), printable(words.front()));
   if (!rest.empty())
     throw Error("'{}' is neither a flag nor after --; quote a value that has a space", printable(words.front()));
   return words;
 }
 
+/// The commands that put programs into slices.
+class Starters {
+ public:
+  explicit Starters(CLI::App& app)
+      : run_(*app.add_subcommand("run", "Run a command in a new slice")->prefix_command()),
+        exec_(*app.add_subcommand("exec", "Run a command in a slice that is running")->prefix_command()),
+        login_(*app.add_subcommand("login", "Run a command in the slice of your logins")->prefix_command()),
+        slurm_(*app.add_subcommand("slurm", "Act as Slurm's Prolog, TaskProlog or Epilog")) {
+    run_.footer("The command follows the flags:\n  gpuslice run --memory 8G --compute 25% -- python train.py");
+    add_slice_flags(run_, options_);
+    add_flag_with_value(run_, "--trace", options_.trace, "FILE", "Record its calls, kernels and waits");
+    add_flag_with_value(run_, "--time", options_.time, "TIME", "End it after this long, as in 2h");
+    add_flag_with_value(run_, "--idle-timeout", options_.idle_timeout, "TIME",
+                        "End it once it has held memory and launched nothing for this long");
+    run_.add_flag("--concurrent", options_.concurrent, "Run at the same time as your other concurrent slices, by MPS");
+    add_flag_with_value(run_, "--sm-share", options_.sm_share, "N%", "Bound a concurrent slice's multiprocessors");
+    add_flag_with_value(run_, "--user", options_.user, "NAME", "For root: run it as this user, under their policy");
+    add_name(exec_, name_).footer("The command follows the name:\n  gpuslice exec training -- nvidia-smi");
+    add_name(*app.add_subcommand("env", "Print the variables that put programs into a running slice"), name_)
+        .callback([this] { show_environment(name_); });
+  }
+
+  static bool takes_command(std::string_view verb) { return verb == "run" || verb == "exec" || verb == "login"; }
+
+  /// Nothing if none was asked for.
+  std::optional<int> start(std::span<char*> rest) {
+    if (slurm_.parsed()) return slurm();
+    if (exec_.parsed()) return exec(name_, command_of(exec_, rest));
+    if (!run_.parsed() && !login_.parsed()) return std::nullopt;
+    const std::vector<std::string>& command = options_.command = command_of(run_.parsed() ? run_ : login_, rest);
+    return run_.parsed() ? run(options_) : login(command.empty() ? "" : command.front(), command);
+  }
+
+ private:
+  CLI::App& run_;
+  CLI::App& exec_;
+  CLI::App& login_;
+  CLI::App& slurm_;
+  RunOptions options_;
+  std::string name_;
+};
+
 int dispatch(std::span<char*> words) {
-  if (words.size() > 3 && std::string_view(words[1]) == "adopt")
-    return adopt(words[2], {words.begin() + 3, words.end()});
+  const std::string_view verb = words.size() > 1 ? words[1] : "";
+  // From the preloaded guest.
+  if (words.size() > 3 && (verb == "adopt" || verb == "adopt-login"))
+    return (verb == "adopt" ? adopt : login)(words[2], {words.begin() + 3, words.end()});
+  // These use the GPU, or speak of the shell's own slice.
+  if (verb != "bench" && verb != "env" && verb != "login") leave_login(words.data());
   CLI::App app("Run unmodified programs in a slice of a GPU.", "gpuslice");
   app.set_version_flag("--version", kVersion);
   app.require_subcommand(0, 1);
-
-  RunOptions run_options;
-  CLI::App& run_command = *app.add_subcommand("run", "Run a command in a new slice");
-  run_command.footer("The command follows the flags:\n  gpuslice run --memory 8G --compute 25% -- python train.py");
-  add_slice_flags(run_command, run_options);
-  add_flag_with_value(run_command, "--trace", run_options.trace, "FILE", "Record its calls, kernels and waits");
-  add_flag_with_value(run_command, "--time", run_options.time, "TIME", "End it after this long, as in 2h");
-  add_flag_with_value(run_command, "--idle-timeout", run_options.idle_timeout, "TIME",
-                      "End it once it has held memory and launched nothing for this long");
-  run_command.prefix_command();
+  Starters starters(app);
 
   SetOptions set_options;
   CLI::App& set_command = *app.add_subcommand("set", "Change a running slice");
@@ -230,8 +267,8 @@ int dispatch(std::span<char*> words) {
   Administration administration(app);
 
   // The parser never sees what follows "--", so the command's words arrive untouched.
-  const bool is_run = words.size() > 1 && std::string_view(words[1]) == "run";
-  const auto dashes = is_run ? std::find(words.begin(), words.end(), std::string_view("--")) : words.end();
+  const auto dashes =
+      Starters::takes_command(verb) ? std::find(words.begin(), words.end(), std::string_view("--")) : words.end();
   try {
     app.parse(static_cast<int>(dashes - words.begin()), words.data());
   } catch (const CLI::Success& done) {
@@ -240,10 +277,7 @@ int dispatch(std::span<char*> words) {
     throw Error("{}; see `gpuslice --help`", printable(error.what()));
   }
 
-  if (run_command.parsed()) {
-    run_options.command = command_of(run_command, {dashes, words.end()});
-    return run(run_options);
-  }
+  if (const std::optional<int> status = starters.start({dashes, words.end()})) return *status;
   if (app.get_subcommands().empty()) throw Error("needs a command, such as run, ps or devices; see `gpuslice --help`");
   return instruments.run();
 }

@@ -11,6 +11,7 @@
 #include "cli/commands.h"
 #include "cli/report.h"
 #include "metrics/page.h"
+#include "state/mps_server.h"
 #include "state/reservations.h"
 
 namespace gpuslice::cli {
@@ -36,6 +37,15 @@ struct Scraper {
     }
     add_use(page, subjects, slices,
             [](const LiveSlice& slice, metrics::Labels& labels) { labels["user"] = user_name(slice.owner()); });
+    for (const MpsServer& server : list_mps_servers(context.registry().path())) {
+      for (const metrics::Subject& subject : subjects) {
+        if (subject.device.uuid != server.device.uuid) continue;
+        metrics::Labels labels = subject.labels();
+        labels["user"] = user_name(server.user);
+        page.add("mps_server_memory_bytes", "What the server of a user's concurrent slices itself has", labels,
+                 server.memory);
+      }
+    }
     std::map<uid_t, double> waiting;
     for (const admission::Waiter& waiter : admission::read_waiters(context.registry().path())) ++waiting[waiter.user()];
     for (const auto& [user, count] : waiting)

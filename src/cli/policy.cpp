@@ -26,8 +26,8 @@ void show_policy(const PolicyOptions& options) {
     const std::string key(admission::kRuleNames.at(i));
     const auto found = policy.values().find(rule);
     if (found == policy.values().end()) {
-      const std::string usual =
-          rule == admission::Rule::kShare && policy.binds() ? std::to_string(kDefaultWeight) : "none";
+      std::string usual = rule == admission::Rule::kConcurrent ? "yes" : "none";
+      if (rule == admission::Rule::kShare && policy.binds()) usual = std::to_string(kDefaultWeight);
       values[key] = {{"value", usual}, {"from", nullptr}, {"line", nullptr}};
       rows.push_back({key, usual, "-"});
     } else {

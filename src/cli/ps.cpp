@@ -8,9 +8,12 @@
 #include "cli/report.h"
 #include "cli/waiters.h"
 #include "state/members.h"
+#include "state/mps_server.h"
 
 namespace gpuslice::cli {
 namespace {
+
+constexpr size_t kShortId = 12;
 
 struct Entry {
   LiveSlice slice;
@@ -63,6 +66,7 @@ double seconds(Duration duration) { return std::round(ratio(duration, 1ms)) / 10
 Json seconds_or_null(Duration duration) { return duration == Duration{} ? Json() : Json(seconds(duration)); }
 
 Json to_json(const Entry& entry) {
+  constexpr std::array kKinds{"command", "pod", "advert", "container", "login", "slurm"};
   const LiveSlice& slice = entry.slice;
   Json devices = Json::array();
   for (size_t i = 0; i < entry.uses.size(); ++i) {
@@ -96,6 +100,7 @@ Json to_json(const Entry& entry) {
   return {{"name", slice.record.name()},
           {"user", user_name(slice.owner())},
           {"uid", slice.owner()},
+          {"kind", kKinds.at(static_cast<size_t>(slice.record.kind) % kKinds.size())},
           {"parent", slice.enclosing.empty() ? Json() : Json(slice.enclosing.front().name())},
           {"compute_cap_percent", percent_or_null(slice.cap())},
           {"compute_min_percent", minimum_or_null(slice.minimum())},
@@ -103,6 +108,8 @@ Json to_json(const Entry& entry) {
           {"priority", to_string(slice.outermost().priority.get())},
           {"swappable", slice.swappable()},
           {"suspended", slice.suspended()},
+          {"concurrent", slice.outermost().concurrent != 0},
+          {"sm_share_percent", slice.sm_share() != 0 ? Json(slice.sm_share()) : Json()},
           {"time_limit_seconds", seconds_or_null(slice.record.time_limit)},
           {"idle_timeout_seconds", seconds_or_null(slice.record.idle_timeout)},
           {"processes", entry.pids()},
@@ -158,8 +165,31 @@ std::string list_processes(const std::vector<pid_t>& pids) {
   return pids.size() > kShown ? fmt::format("{} and {} more", first, pids.size() - kShown) : first;
 }
 
+/// A concurrent slice has none.
+std::string priority_of(const LiveSlice& slice) {
+  if (slice.outermost().concurrent == 0) return std::string(to_string(slice.outermost().priority.get()));
+  return slice.sm_share() != 0 ? fmt::format("concurrent:{}%", slice.sm_share()) : "concurrent";
+}
+
+Json to_json(const MpsServer& server) {
+  return {{"user", user_name(server.user)},
+          {"uid", server.user},
+          {"uuid", server.device.id()},
+          {"pid", server.pid},
+          {"memory_used_bytes", server.memory.count}};
+}
+
+void print_servers(const std::vector<MpsServer>& servers) {
+  std::vector<Row> rows{{"MPS SERVER", "USER", "DEVICE", "MEMORY"}};
+  for (const MpsServer& server : servers) {
+    rows.push_back({std::to_string(server.pid), user_name(server.user), server.device.id().substr(0, kShortId),
+                    to_string(server.memory)});
+  }
+  print_text("\n");
+  print_table(rows);
+}
+
 void add_rows(const Entry& entry, bool with_minimum, bool with_swap, std::vector<Row>& rows) {
-  constexpr size_t kShortId = 12;
   const LiveSlice& slice = entry.slice;
   for (size_t i = 0; i < entry.uses.size(); ++i) {
     const Device& device = slice.record.devices()[i].device;
@@ -170,8 +200,7 @@ void add_rows(const Entry& entry, bool with_minimum, bool with_swap, std::vector
                     to_string(use.memory), limit ? to_string(*limit) : "-",
                     measured(fmt::format("{}{:.0f}%", use.estimated ? "~" : "", use.compute * 100)),
                     slice.cap(device.uuid).whole() ? "-" : to_string(slice.cap(device.uuid)),
-                    std::to_string(slice.outermost().weight.get()),
-                    std::string(to_string(slice.outermost().priority.get())),
+                    std::to_string(slice.outermost().weight.get()), priority_of(slice),
                     measured(fmt::format("{:.0f}%", entry.shares[i] * 100)), fmt::format("{:.1f}s", seconds(use.held)),
                     list_processes(entry.pids())});
     const Fraction minimum = slice.minimum(device.uuid);
@@ -199,8 +228,10 @@ void ps(const PsOptions& options) {
     if (entries.empty() && waiters.empty())
       throw flag_error("slice", *options.name, "none has that name; `gpuslice ps` lists them");
   }
+  const std::vector<MpsServer> servers = list_mps_servers(context.registry().path());
   if (options.json) {
-    Json all{{"slices", Json::array()}, {"waiters", Json::array()}};
+    Json all{{"slices", Json::array()}, {"waiters", Json::array()}, {"mps_servers", Json::array()}};
+    for (const MpsServer& server : servers) all["mps_servers"].push_back(to_json(server));
     for (const Entry& entry : entries) all["slices"].push_back(to_json(entry));
     for (const WaiterView& waiter : waiters) all["waiters"].push_back(to_json(waiter));
     print_json(all);
@@ -218,6 +249,7 @@ void ps(const PsOptions& options) {
   for (const Entry& entry : entries) add_rows(entry, with_minimum, with_swap, rows);
   print_table(rows);
   if (options.name && !entries.empty()) print_processes(entries.front());
+  if (!options.name && !servers.empty()) print_servers(servers);
   if (!waiters.empty()) print_waiters(waiters);
 }
 

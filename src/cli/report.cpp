@@ -7,6 +7,16 @@
 #include "base/text.h"
 
 namespace gpuslice::cli {
+std::string shell_word(std::string_view word) {
+  const auto is_plain = [](char c) {
+    return is_name_character(c) || std::string_view("/=:,+@%").find(c) != std::string_view::npos;
+  };
+  if (!word.empty() && std::ranges::all_of(word, is_plain)) return std::string(word);
+  std::string text = "'";
+  for (const char c : word) text += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
+  return text + "'";
+}
+
 void print_text(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     throw system_error("write to", "standard output");

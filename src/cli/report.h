@@ -13,6 +13,9 @@ namespace gpuslice::cli {
 using Json = nlohmann::ordered_json;
 using Row = std::vector<std::string>;
 
+/// As a shell would read it back.
+std::string shell_word(std::string_view word);
+
 void print_text(std::string_view text);
 /// The first row is the heading.
 void print_table(const std::vector<Row>& rows);

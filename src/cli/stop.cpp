@@ -9,6 +9,7 @@
 #include "cli/command_context.h"
 #include "cli/commands.h"
 #include "cli/ending.h"
+#include "state/ledger.h"
 #include "state/members.h"
 
 namespace gpuslice::cli {
@@ -50,7 +51,12 @@ void stop(const std::string& name, const Flag& grace) {
   const LiveSlice& slice = own_slice(slices, name);
   if (slice.record.kind == SliceKind::kAdvert) throw flag_error("slice", name, "is only what gpuslice-node advertises");
   const bool from_inside = context.slice() && context.slice()->dir.path().starts_with(slice.dir.path());
-  if (!OpenSlice(slice.dir).end(Ending::kStopped, length) && !from_inside)
+  const OpenSlice open(slice.dir);
+  const bool ended = slice.record.kind == SliceKind::kLogin
+                         ? open.end_only(Ledger::snapshot(slice.ledger()).users(), length,
+                                         fmt::format("`gpuslice stop {}` is ending this process", slice.record.name()))
+                         : open.end(Ending::kStopped, length);
+  if (!ended && !from_inside)
     throw flag_error("slice", name,
                      "still has a process that this user cannot signal, or that does not end; try as root");
 }

@@ -60,7 +60,9 @@ void print_as_text(measure::Topology& topology) {
 
 measure::Topology open_topology(const CommandContext& context, const Flag& api) {
   const std::optional<Api> asked = parse_flag("--api", api, parse_api);
-  const std::vector<Device> devices = context.inventory(true).devices;
+  if (asked == kVulkan) throw flag_error("--api", *api, "only `check` has that route");
+  std::vector<Device> devices = context.inventory(true).devices;
+  std::erase_if(devices, [](const Device& device) { return device.apis == kVulkan; });
   if (asked && std::ranges::none_of(devices, [&](const Device& device) { return (device.apis & *asked) != 0; }))
     throw flag_error("--api", *api, "reaches no device here; `gpuslice devices` lists their APIs");
   if (devices.empty()) say("found no CUDA, OpenCL or HSA device");

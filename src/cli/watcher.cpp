@@ -9,9 +9,12 @@
 
 #include "base/detach.h"
 #include "cli/ending.h"
+#include "cli/login_limits.h"
+#include "cli/report.h"
 #include "history/store.h"
 #include "state/ledger.h"
 #include "state/members.h"
+#include "state/mps_server.h"
 #include "state/shared_table.h"
 
 namespace gpuslice::cli {
@@ -34,18 +37,9 @@ off_t byte_of(uint64_t slice) { return static_cast<off_t>(slice >> 4 << 2); }
 
 File open_directory(const std::string& path) { return File::try_open_any(path.c_str(), O_RDONLY | O_DIRECTORY); }
 
-/// As a shell would read it back.
 std::string quoted(const std::vector<std::string>& words) {
   std::string line;
-  for (const std::string& word : words) {
-    const auto is_plain = [](char c) {
-      return is_name_character(c) || std::string_view("/=:,+@%").find(c) != std::string_view::npos;
-    };
-    std::string text;
-    for (const char c : word) text += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
-    line +=
-        (line.empty() ? "" : " ") + (!word.empty() && std::ranges::all_of(word, is_plain) ? word : "'" + text + "'");
-  }
+  for (const std::string& word : words) line += (line.empty() ? "" : " ") + shell_word(word);
   return line.substr(0, kLongestCommand);
 }
 
@@ -73,6 +67,11 @@ class Watcher {
              .started = history::today(),
              .queued = record_.started - record_.arrival()} {
     for (const off_t byte : {byte_of(record_.id), byte_of(record_.id) + 2}) (void)locks_.lock_byte(byte, F_RDLCK);
+    if (record_.concurrent == 0) return;
+    job_.mps_server = Bytes{};
+    for (const MpsServer& server : list_mps_servers(job_.state_dir)) {
+      if (server.user == geteuid() && record_.find(server.device)) job_.mps_server = server.memory;
+    }
   }
 
   /// A slice inside another counts in that one's history.
@@ -85,7 +84,7 @@ class Watcher {
   }
 
   void run() {
-    if (!has_limits()) drop_stderr();
+    if (!has_limits() || is_login()) drop_stderr();
     (void)!chdir("/");
     // The disk may be slow, or a reader may hold the database, and neither must put off a limit.
     std::thread recorder([this] { record_while_running(); });
@@ -104,8 +103,11 @@ class Watcher {
   }
 
  private:
+  [[nodiscard]] bool is_login() const { return record_.kind == SliceKind::kLogin; }
+
   /// Returns how soon it must be called again.
   Duration enforce_limits() {
+    if (is_login()) return login_limits_.enforce();
     const Time now = Clock::now();
     Duration due = kForever;
     if (record_.time_limit != Duration{}) {
@@ -160,7 +162,9 @@ class Watcher {
     for (bool last = false; !last; futex_wait(&ended_, 0, kRecordingPeriod)) {
       last = ended_ != 0;
       try {
-        history::write(directory_, job_as_it_is(last), !std::exchange(has_command_, true));
+        // Most logins never use a GPU.
+        if (!is_login() || ledger_.peak().count != 0)
+          history::write(directory_, job_as_it_is(last), !std::exchange(has_command_, true));
       } catch (const std::exception&) {
         has_command_ = false;  // a full disk costs only the history
       }
@@ -190,6 +194,7 @@ class Watcher {
   const bool swappable_ = Record::read(slice_.membership, slice_.dir.membership_file()).swappable != 0;
   const std::shared_ptr<const KeptFile> ledger_file_;
   const Ledger ledger_;
+  LoginLimits login_limits_{slice_, record_, ledger_};
   /// The command's own, until it ends.
   File process_;
   const File locks_;

@@ -45,6 +45,8 @@ void Edits::add_slice(const SliceDir& dir, const std::vector<Device>& devices) {
       if (devices.size() == 1) variables["CUDA_VISIBLE_DEVICES"] = kHidden;
     } else if (is_masked(device)) {
       variables["ROCR_VISIBLE_DEVICES"] = kHidden;
+    } else if (device.apis == kVulkan) {
+      variables["VK_DRIVER_FILES"] = variables["VK_ICD_FILENAMES"] = kHidden;
     } else {
       variables["OCL_ICD_VENDORS"] = variables["OCL_ICD_FILENAMES"] = kHidden;
     }
@@ -54,7 +56,7 @@ void Edits::add_slice(const SliceDir& dir, const std::vector<Device>& devices) {
 Libraries::Libraries(const std::string& data_dir, const devices::Inventory& inventory) {
   const fs::path guests = installed_guests();
   std::map<std::string, fs::path> files;
-  for (const std::string_view name : {kPreloadName, kLayerName, kToolName, kHookName})
+  for (const std::string_view name : {kPreloadName, kLayerName, kToolName, kVulkanName, kManifestName, kHookName})
     files.emplace(name, guests / name);
   for (const auto& [stand_in, link, real] : inventory.stand_ins()) {
     if (stand_in != kAmdSmiName) files.insert({{std::string(stand_in), guests / stand_in}, {std::string(link), real}});
@@ -71,7 +73,7 @@ Libraries::Libraries(const std::string& data_dir, const devices::Inventory& inve
   const std::string draft = host_dir_ + ".draft";
   fs::remove_all(draft);
   fs::create_directories(data_dir);
-  make_directory(draft, 0755);
+  make_guest_directories(draft);
   for (const auto& [name, path] : files) {
     fs::copy_file(path, fs::path(draft) / name);
     fs::permissions(fs::path(draft) / name, static_cast<fs::perms>(0755));
@@ -90,7 +92,7 @@ void Libraries::link(const SliceDir& dir) const {
   // A container that restarts after an upgrade must get the libraries that its links were made for.
   put(host_dir_, dir.path() + "/libraries");
   const fs::path lib = dir.lib();
-  make_directory(lib, 0755);
+  make_guest_directories(lib);
   for (const std::string& name : names_) {
     const std::string target = fmt::format("{}/libraries/{}", kContainerStateDir, name);
     if (name == GPUSLICE_REAL_CUDA) {

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/program.h"
 #include "base/text.h"
 
 namespace gpuslice::devices {
@@ -44,9 +45,8 @@ std::optional<std::string_view> ask_in_child(Inventory& inventory, Api api, std:
   std::string name(kAnswerer);
   std::string which(to_string(api));
   const std::array<char*, 4> arguments{name.data(), which.data(), vendors.data()};
-  std::vector<std::string> entries = own_environment();
-  std::vector<char*> environment(entries.size() + 1);
-  std::ranges::transform(entries, environment.begin(), [](std::string& entry) { return entry.data(); });
+  const std::vector<std::string> entries = own_environment();
+  const std::vector<char*> environment = pointers_to(entries);
 
   const auto old_handler = signal(SIGCHLD, SIG_DFL);  // if it is ignored, there is no status to wait for
   // By system calls, since a profiler's hooks in fork and exec would put it back.
@@ -108,6 +108,7 @@ Inventory ask_drivers() {
   ask_driver(inventory, "NVIDIA's driver", kCuda);
   ask_driver(inventory, "the HSA runtime", kHsa);
   if (const auto failure = ask_in_child(inventory, kOpenCl)) ask_opencl_drivers_apart(inventory, *failure);
+  ask_driver(inventory, "a Vulkan driver", kVulkan);
   return inventory;
 }
 
@@ -122,7 +123,10 @@ void answer_if_asked(std::span<char*> arguments) {
   auto inventory = read_answer(answer).get<Inventory>();
   try {
     const Api api = parse_api(arguments[1]);
-    (api == kCuda ? add_nvidia_devices : api == kHsa ? add_hsa_devices : add_opencl_devices)(inventory);
+    if (api == kCuda) add_nvidia_devices(inventory);
+    if (api == kHsa) add_hsa_devices(inventory);
+    if (api == kOpenCl) add_opencl_devices(inventory);
+    if (api == kVulkan) add_vulkan_devices(inventory);
   } catch (const std::exception& error) {
     inventory.problems.emplace_back(error.what());
   }

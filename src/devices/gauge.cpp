@@ -18,12 +18,31 @@ Bytes MemoryGauge::operator()(const Device& device) {
     return used;
   }
   if ((device.apis & kCuda) == 0) return {};
-  if (!nvml_) started_ = nvml_.emplace("libnvidia-ml.so.1") && NVML(nvmlInit_v2)() == NVML_SUCCESS;
   nvmlDevice_t handle = nullptr;
   nvmlMemory_v2_t memory{.version = nvmlMemory_v2};
-  const bool known = started_ && NVML(nvmlDeviceGetHandleByUUID)(device.id().c_str(), &handle) == NVML_SUCCESS &&
+  const bool known = start() && NVML(nvmlDeviceGetHandleByUUID)(device.id().c_str(), &handle) == NVML_SUCCESS &&
                      NVML(nvmlDeviceGetMemoryInfo_v2)(handle, &memory) == NVML_SUCCESS;
   return {known ? memory.used : 0};
+}
+
+Bytes MemoryGauge::of_process(const Device& device, pid_t pid) {
+  constexpr unsigned kMostProcesses = 1024;
+  std::vector<nvmlProcessInfo_t> processes(kMostProcesses);
+  unsigned count = kMostProcesses;
+  nvmlDevice_t handle = nullptr;
+  if (!start() || NVML(nvmlDeviceGetHandleByUUID)(device.id().c_str(), &handle) != NVML_SUCCESS ||
+      NVML(nvmlDeviceGetComputeRunningProcesses_v3)(handle, &count, processes.data()) != NVML_SUCCESS)
+    return {};
+  for (const nvmlProcessInfo_t& process : std::span(processes).first(count)) {
+    if (static_cast<pid_t>(process.pid) == pid && process.usedGpuMemory <= device.total.count)
+      return {process.usedGpuMemory};
+  }
+  return {};
+}
+
+bool MemoryGauge::start() {
+  if (!nvml_) started_ = nvml_.emplace("libnvidia-ml.so.1") && NVML(nvmlInit_v2)() == NVML_SUCCESS;
+  return started_;
 }
 
 void MemoryGauge::rest() {

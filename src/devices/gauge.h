@@ -17,10 +17,14 @@ class MemoryGauge {
 
   /// Zero if the driver does not say.
   Bytes operator()(const Device& device);
+  /// The same for one process on an NVIDIA GPU.
+  Bytes of_process(const Device& device, pid_t pid);
   /// Lets go of the driver.
   void rest();
 
  private:
+  bool start();
+
   std::optional<Library> nvml_;
   bool started_ = false;
 };

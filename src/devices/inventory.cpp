@@ -19,11 +19,11 @@ namespace {
 using nlohmann::json;
 
 /// Variables with these beginnings change which devices a driver shows.
-constexpr std::array<std::string_view, 9> kDriverVariables{
-    "LD_LIBRARY_PATH=", "OCL_ICD_", "OPENCL_", "POCL_", "RUSTICL_", "OCLGRIND_", "NVIDIA_", "ROCR_", "HSA_"};
+constexpr std::array<std::string_view, 10> kDriverVariables{
+    "LD_LIBRARY_PATH=", "OCL_ICD_", "OPENCL_", "POCL_", "RUSTICL_", "OCLGRIND_", "NVIDIA_", "ROCR_", "HSA_", "VK_"};
 
 /// Changes when a release describes the same devices differently.
-constexpr std::string_view kAnswerRevision = " 2";
+constexpr std::string_view kAnswerRevision = " 3";
 /// For each user.
 constexpr size_t kMostAnswers = 8;
 
@@ -40,6 +40,17 @@ void remove_oldest_answers(const std::string& state_dir) {
   for (size_t i = 0; i + kMostAnswers < answers.size(); ++i) unlink(answers[i].second.c_str());
 }
 
+/// A batch system's cgroup closes the GPUs that a job was not given, and the drivers then number the rest afresh.
+std::string closed_devices() {
+  std::string closed;
+  for (const auto& [directory, prefix] : {std::pair("/dev", "nvidia"), {"/dev/dri", "renderD"}}) {
+    for (const std::string& name : names_in(directory, prefix)) {
+      if (access(fmt::format("{}/{}", directory, name).c_str(), R_OK | W_OK) != 0) closed += " " + name;
+    }
+  }
+  return closed;
+}
+
 std::string cache_path(const std::string& state_dir) {
   std::vector<std::string_view> settings;
   for (char** entry = environ; *entry != nullptr; ++entry) {
@@ -49,7 +60,7 @@ std::string cache_path(const std::string& state_dir) {
   }
   std::sort(settings.begin(), settings.end());
   return fmt::format("{}/{}{:016x}", state_dir, cache_prefix(),
-                     stable_hash(fmt::format("{}", fmt::join(settings, "\n"))));
+                     stable_hash(fmt::format("{}", fmt::join(settings, "\n")) + closed_devices()));
 }
 
 /// Changes with a reboot, a driver's installation, or a device that comes or goes.
@@ -60,7 +71,8 @@ std::string stamp(const Inventory& inventory) {
   const char* vendors = getenv("OCL_ICD_VENDORS");
   for (const char* path :
        {"/etc/ld.so.cache", vendors != nullptr ? vendors : "/etc/OpenCL/vendors", "/dev/nvidiactl", "/dev/dri",
-        "/dev/kfd", inventory.cuda_library.c_str(), inventory.nvml_library.c_str(), inventory.opencl_loader.c_str()}) {
+        "/dev/kfd", "/etc/vulkan/icd.d", "/usr/share/vulkan/icd.d", inventory.cuda_library.c_str(),
+        inventory.nvml_library.c_str(), inventory.opencl_loader.c_str()}) {
     struct stat status {};
     stat(path, &status);
     text += fmt::format(" {}:{}.{}", status.st_ino, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);

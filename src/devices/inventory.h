@@ -11,7 +11,7 @@
 namespace gpuslice::devices {
 
 struct Inventory {
-  /// Each physical device once: GPUs first, NVIDIA's in the order of nvidia-smi.
+  /// Each physical device once: GPUs first, NVIDIA's in the order of nvidia-smi. Those that only Vulkan has are last.
   std::vector<Device> devices;
   /// For each device, the memory that its driver says is in use; zero if it does not say.
   std::vector<Bytes> in_use;
@@ -43,6 +43,7 @@ struct Inventory {
 void add_nvidia_devices(Inventory& inventory);
 void add_hsa_devices(Inventory& inventory);
 void add_opencl_devices(Inventory& inventory);
+void add_vulkan_devices(Inventory& inventory);
 
 /// For the start of `main`: discovery starts the program again to ask each driver, and then this does not return.
 void answer_if_asked(std::span<char*> arguments);

@@ -13,6 +13,9 @@
 
 namespace gpuslice::guest {
 
+constexpr std::string_view kOnlyCuda =
+    "only CUDA can run in a concurrent slice; start this program without --concurrent";
+
 /// This process's slice. A device is an index into `devices()`.
 class Slice {
  public:
@@ -38,6 +41,8 @@ class Slice {
 
   /// Its name, weight, priority and whether it is swappable hold for the slices inside it.
   [[nodiscard]] virtual const Record& outermost() const noexcept = 0;
+  /// The percent of the multiprocessors that a concurrent slice may use; zero for all.
+  [[nodiscard]] virtual uint32_t sm_share() const noexcept = 0;
   [[nodiscard]] virtual bool suspended() const noexcept = 0;
   // For `ps`.
   virtual void report(size_t device, const SwapUse& use) noexcept = 0;
@@ -60,6 +65,8 @@ class Slice {
   std::atomic<bool> launches_paced{false};
   /// Set in a swappable process: keeps a range on the device for good.
   std::atomic<void (*)(uint64_t address, uint64_t size) noexcept> pin_range{nullptr};
+  /// Set once a Vulkan driver has been loaded, which then works only through our layer.
+  std::atomic<bool> vulkan_guarded{false};
   /// Set while the HSA runtime has our tool.
   std::atomic<bool> hsa_guarded{false};
 
@@ -138,21 +145,23 @@ struct Allocation {
   Charge* carried = nullptr;
   /// Drivers repeat a request that fails, and one call is one refusal.
   Time refused_at = kLongAgo;
+  /// Our Vulkan layer is making an instance or a device, whose work it will pace.
+  bool in_vulkan_layer = false;
 };
 
 }  // namespace gpuslice::guest
 
 /// This thread's.
-GPUSLICE_EXPORT gpuslice::guest::Allocation* gpuslice_allocation_2() noexcept;
+GPUSLICE_EXPORT gpuslice::guest::Allocation* gpuslice_allocation_3() noexcept;
 
 namespace gpuslice::guest {
 
 class AllocatingAs {
  public:
-  explicit AllocatingAs(const Allocation& kind) : before_(std::exchange(*gpuslice_allocation_2(), kind)) {}
+  explicit AllocatingAs(const Allocation& kind) : before_(std::exchange(*gpuslice_allocation_3(), kind)) {}
   AllocatingAs(const AllocatingAs&) = delete;
   AllocatingAs& operator=(const AllocatingAs&) = delete;
-  ~AllocatingAs() { *gpuslice_allocation_2() = before_; }
+  ~AllocatingAs() { *gpuslice_allocation_3() = before_; }
 
  private:
   Allocation before_;
@@ -162,9 +171,10 @@ class AllocatingAs {
 
 /// Null, after an explanation, if the slice's files cannot be used; the caller then refuses the device.
 /// The number changes with this interface, so that guests of two releases fail to load together.
-GPUSLICE_EXPORT gpuslice::guest::Slice* gpuslice_slice_2() noexcept;
+GPUSLICE_EXPORT gpuslice::guest::Slice* gpuslice_slice_3() noexcept;
 
 /// The directory of this process's slice, or null.
 GPUSLICE_EXPORT const char* gpuslice_slice_dir() noexcept;
+GPUSLICE_EXPORT gpuslice::SliceKind gpuslice_slice_kind() noexcept;
 /// The directory that its guests are loaded from, or null.
 GPUSLICE_EXPORT const char* gpuslice_lib_dir() noexcept;

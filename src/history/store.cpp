@@ -28,7 +28,7 @@ constexpr std::string_view kJobs = R"(
     CREATE TABLE IF NOT EXISTS jobs (
       id INTEGER NOT NULL UNIQUE, name TEXT, program TEXT, devices TEXT, boot TEXT, state_dir TEXT, started_ms INTEGER,
       seen_ms INTEGER, reason TEXT, queued_ms INTEGER, device_ms INTEGER, peak_bytes INTEGER, limit_bytes INTEGER,
-      refusals INTEGER))";
+      refusals INTEGER, mps_server_bytes INTEGER))";
 constexpr std::string_view kCommands = "CREATE TABLE IF NOT EXISTS commands (id INTEGER NOT NULL UNIQUE, command TEXT)";
 
 std::string_view variable(const char* name) {
@@ -111,6 +111,7 @@ void read_jobs(const std::string& directory, uid_t owner, Date since, std::vecto
                     {static_cast<uint64_t>(rows.number(11))},
                     {static_cast<uint64_t>(rows.number(12))},
                     static_cast<uint64_t>(rows.number(13))});
+    if (!rows.is_null(14)) jobs.back().mps_server = {static_cast<uint64_t>(rows.number(14))};
   }
 
   std::optional<Database> secrets =
@@ -142,11 +143,13 @@ std::string this_boot() {
 void write(const std::string& directory, const Job& job, bool with_command) {
   const std::string own = own_directory(directory);
   const auto number = [](uint64_t value) { return static_cast<int64_t>(value); };
-  insert(own + "/jobs.db", 0644, kJobs, "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+  insert(own + "/jobs.db", 0644, kJobs,
+         "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
          {number(job.id), job.name, job.program, job.devices, job.boot, job.state_dir,
           job.started.time_since_epoch().count(), job.seen.time_since_epoch().count(),
           job.reason.empty() ? Parameter() : Parameter(job.reason), job.queued / 1ms, job.device_time / 1ms,
-          number(job.peak.count), number(job.limit.count), number(job.refusals)});
+          number(job.peak.count), number(job.limit.count), number(job.refusals),
+          job.mps_server ? Parameter(number(job.mps_server->count)) : Parameter()});
   if (with_command) {
     insert(own + "/commands.db", 0600, kCommands, "INSERT OR REPLACE INTO commands VALUES (?, ?)",
            {number(job.id), job.command});

@@ -37,6 +37,8 @@ struct Job {
   /// On all its devices; zero for none.
   Bytes limit;
   uint64_t refusals = 0;
+  /// For a concurrent slice, what its server itself had; it is not in `peak`.
+  std::optional<Bytes> mps_server;
 };
 
 /// The one in GPUSLICE_HISTORY, or the system's if it exists, or this user's own.

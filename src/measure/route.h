@@ -29,7 +29,9 @@ struct Sighting {
   /// Its driver, among those of one API.
   uintptr_t platform = 0;
 
-  [[nodiscard]] bool is(const Device& other) const { return other.uuid == device.uuid || other.uuid == alias; }
+  [[nodiscard]] bool is(const Device& other) const {
+    return (device.apis == kVulkan ? is_seen_as(other, device) : other.uuid == device.uuid) || other.uuid == alias;
+  }
 };
 
 enum class Access : uint8_t {
@@ -101,11 +103,14 @@ std::unique_ptr<Route> cuda_route();
 std::unique_ptr<Route> opencl_route();
 /// It runs copies only.
 std::unique_ptr<Route> hsa_route();
+/// It runs only spins and writes, of no chosen value.
+std::unique_ptr<Route> vulkan_route();
 
 /// The part of a device's compute units that a new HSA queue may use.
 Fraction hsa_queue_share(const Device& device);
 
 inline std::unique_ptr<Route> open_route(Api api) {
+  if (api == kVulkan) return vulkan_route();
   return api == kCuda ? cuda_route() : api == kHsa ? hsa_route() : opencl_route();
 }
 

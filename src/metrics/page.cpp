@@ -25,6 +25,10 @@ void add_slice(Page& page, const Labels& labels, const LiveSlice& slice, const U
   page.add("slice_compute_cap_ratio", "The cap; 1 for none", labels, slice.cap(device).value());
   page.add("slice_compute_min_ratio", "The minimum; 0 for none", labels, slice.minimum(device).value());
   page.add("slice_weight", "The weight", labels, slice.outermost().weight.get());
+  if (slice.outermost().concurrent != 0) {
+    page.add("slice_sm_share_ratio", "Of a concurrent slice, the part of the multiprocessors that it may use", labels,
+             slice.sm_share() != 0 ? slice.sm_share() / 100.0 : 1);
+  }
   page.add("slice_processes", "Processes that have loaded gpuslice; 0 in an image that cannot", labels,
            static_cast<double>(slice.dir.members().size()));
   if (!is_masked(slice.record.devices()[*slice.record.find(device)].device)) {

@@ -22,6 +22,8 @@ Fleet::Fleet(const Options& options) : options_(options), inventory_(devices::di
   for (const std::string& problem : inventory_.problems) say(problem);
   for (size_t i = 0; i < inventory_.devices.size(); ++i) {
     const Device& device = inventory_.devices[i];
+    // A pod gets no device files for a GPU that only Vulkan has, and may need OpenCL of a CPU.
+    if (device.apis == kVulkan && (device.cpu == 0 || !cards_.empty())) continue;
     if (device.cpu == 0 || options.allow_cpu) cards_.emplace_back(device.id(), std::to_string(i), device);
   }
   if (nvml_ && NVML(nvmlInit_v2)() == NVML_SUCCESS) add_nvidia_details();

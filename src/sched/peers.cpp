@@ -9,6 +9,13 @@ namespace {
 /// Clocks are read before files, so an entry can seem a little ahead of its reader.
 bool within(Time now, Time then, Duration span) { return then > now - span && then < now + kEntryLifetime; }
 
+/// Whether an earlier entry is busy in the same context.
+bool counted_before(Time now, const SchedEntry& process, std::span<const SchedEntry> all) {
+  return process.concurrent() && std::any_of(all.data(), &process, [&](const SchedEntry& earlier) {
+           return earlier.slice == process.slice && earlier.is(SchedEntry::kBusy) && live(now, earlier);
+         });
+}
+
 }  // namespace
 
 bool live(Time now, const SchedEntry& process) { return within(now, process.heartbeat, kEntryLifetime); }
@@ -18,6 +25,7 @@ bool near(Time now, const SchedEntry& process) {
 }
 
 bool contends(const SchedEntry& process) {
+  if (process.concurrent()) return false;
   return process.is(SchedEntry::kSaturated) && (process.is(SchedEntry::kUnsure) || process.duty_cycle >= kDense * 100);
 }
 
@@ -49,7 +57,11 @@ Peers::Peers(Time now, const SchedEntry& self, std::span<const SchedEntry> other
     other_slice |= !sibling;
     any_active |= active;
     any_owed |= other.is(SchedEntry::kOwed);
-    if (other.is(SchedEntry::kBusy)) (lower ? lower_load : other_load) += load(other);
+    if (other.is(SchedEntry::kBusy) && other.concurrent() && sibling) {
+      same_context_load += load(other);
+    } else if (other.is(SchedEntry::kBusy) && !counted_before(now, other, others)) {
+      (lower ? lower_load : other_load) += load(other);
+    }
     if (sibling && other.has_work()) ++siblings_with_work;
     at_work.at(static_cast<size_t>(other.priority)) |= other.has_work();
   }

@@ -12,7 +12,8 @@ namespace gpuslice::sched {
 bool live(Time now, const SchedEntry& process);
 /// It may want the device at any moment, if it has not ended.
 bool near(Time now, const SchedEntry& process);
-/// It could all but fill the device alone, or has yet to show that it could not.
+/// It could all but fill the device alone, or has yet to show that it could not. So it takes turns, which a concurrent
+/// process never does.
 bool contends(const SchedEntry& process);
 /// A busy process's weight when overlapping use of the device is divided.
 double load(const SchedEntry& process);
@@ -41,6 +42,8 @@ struct Peers {
   /// The loads of the busy ones: those of a lower priority, and the others.
   double lower_load = 0;
   double other_load = 0;
+  /// Those that run at the same time as we do are in neither.
+  double same_context_load = 0;
   int siblings_with_work = 0;
   /// A high slice is near, and the other priority below it has work too.
   bool floor_shared = false;

@@ -10,7 +10,7 @@ Bound least(std::initializer_list<Bound> bounds) { return *std::ranges::min_elem
 }  // namespace
 
 Duration Scheduler::observe(Time now, const Sample& sample) {
-  const bool none_busy = peers_.lower_load + peers_.other_load == 0;
+  const bool none_busy = peers_.lower_load + peers_.other_load + peers_.same_context_load == 0;
   if (plan_.bound.holds() || !none_busy || (peers_.any_active && !entry_.is(SchedEntry::kTurn))) {
     exclusive_since_.reset();
   } else if (!exclusive_since_) {
@@ -27,7 +27,8 @@ Duration Scheduler::observe(Time now, const Sample& sample) {
   const Duration used = scale(sample.unobserved, share_) + charge(sample);
   // Time that a minimum demands is outside the turns, or the slice would owe it to its rivals.
   if (!deficit_.owed()) virtual_time_ += ratio(used, 1ns) / weight_;
-  return used;
+  // That was the context's time, which its processes divide.
+  return scale(used, load(entry_) / (load(entry_) + peers_.same_context_load));
 }
 
 Duration Scheduler::charge(const Sample& sample) {

@@ -152,6 +152,23 @@ char** confine(char* const* environment, const Confinement& confinement, std::sp
   return room.data();
 }
 
+char** release(char* const* environment, std::span<char*> room) noexcept {
+  char** const released = confine(environment, {}, room);
+  reveal_devices(released);
+  char** next = released;
+  for (char* entry : entries(released)) {
+    const std::string_view name = name_of(entry);
+    const std::string_view value = std::string_view(entry).substr(std::min(name.size() + 1, std::strlen(entry)));
+    const bool ours = name == kSliceVariable || name == kFilesVariable || name == kNameVariable ||
+                      (name == kAsanVariable && value == kAsanOption) ||
+                      (value.empty() && std::ranges::count(kLists, name, &List::name) != 0) ||
+                      (is_hiding(name) && base_name(dir_name(value)).starts_with(kGuestsPrefix));
+    if (!ours) *next++ = entry;
+  }
+  *next = nullptr;
+  return released;
+}
+
 void reveal_devices(char** environment) noexcept {
   if (environment == nullptr) return;
   std::array<char*, kHidingVariables.size()> own{};

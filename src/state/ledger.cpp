@@ -246,6 +246,14 @@ SwapUse Ledger::swap_use(size_t device) const {
   return total;
 }
 
+std::set<pid_t> Ledger::users() const {
+  std::set<pid_t> pids;
+  for (size_t device = 0; device < kMaxDevices; ++device) {
+    for (const ProcessUse& process : processes(device)) pids.insert(process.pid);
+  }
+  return pids;
+}
+
 Bytes Ledger::used(size_t device) const {
   Bytes total;
   for (const ProcessUse& process : processes(device)) total += process.used;

@@ -8,6 +8,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -80,6 +81,8 @@ class Ledger {
 
   /// The living processes that hold memory on the device.
   [[nodiscard]] std::vector<ProcessUse> processes(size_t device) const;
+  /// Those that hold any, on any device.
+  [[nodiscard]] std::set<pid_t> users() const;
   [[nodiscard]] Bytes used(size_t device) const;
   [[nodiscard]] SwapUse swap_use(size_t device) const;
   /// What other slices had reserved when that was last seen, for processes that cannot see the state directory.

@@ -127,6 +127,10 @@ bool has_locked(pid_t pid, const FileId& file) {
 
 File open_process(pid_t pid) { return File(static_cast<int>(syscall(SYS_pidfd_open, pid, 0))); }
 
+bool signal_process(const File& process, int signal) {
+  return syscall(SYS_pidfd_send_signal, process.fd(), signal, nullptr, 0) == 0;
+}
+
 size_t signal_those(const std::function<bool(pid_t)>& is_wanted, int signal) {
   size_t count = 0;
   for (const pid_t pid : other_pids()) {
@@ -134,25 +138,27 @@ size_t signal_those(const std::function<bool(pid_t)>& is_wanted, int signal) {
     const File process = open_process(pid);
     const bool old_kernel = !process && errno == ENOSYS;
     if ((!process && !old_kernel) || !is_wanted(pid)) continue;
-    const auto send = [&](int number) {
-      return (old_kernel ? kill(pid, number) : syscall(SYS_pidfd_send_signal, process.fd(), number, nullptr, 0)) == 0;
-    };
+    const auto send = [&](int number) { return old_kernel ? kill(pid, number) == 0 : signal_process(process, number); };
     if (send(signal)) ++count;
     send(SIGCONT);
   }
   return count;
 }
 
-size_t signal_members(const SliceDir& dir, const FileId& record, int signal) {
+size_t signal_members(const SliceDir& dir, const FileId& record, int signal,
+                      const std::function<bool(const Member&)>& is_chosen) {
   // A slice inside another shares its record, and has its own bytes of it.
   const bool is_inner = dir.record() != dir.membership_file();
   const std::set<pid_t> locked = is_inner ? dir.all_members() : std::set<pid_t>();
   return signal_those(
       [&](pid_t pid) {
         if (!keeps_lock(pid, dir, record)) return false;
-        const std::optional<Process> process = is_inner ? look_up(pid) : std::nullopt;
-        return !is_inner || (process && locked.contains(process->member.own_pid) &&
-                             (process->member.own_pid == pid || has_open(pid, dir.record())));
+        if (!is_inner && !is_chosen) return true;
+        const std::optional<Process> process = look_up(pid);
+        if (!process) return false;
+        const pid_t own_pid = process->member.own_pid;
+        if (is_inner && !(locked.contains(own_pid) && (own_pid == pid || has_open(pid, dir.record())))) return false;
+        return !is_chosen || is_chosen(process->member);
       },
       signal);
 }

@@ -33,12 +33,14 @@ class MemberFinder {
 bool has_locked(pid_t pid, const FileId& file);
 /// It becomes readable when the process ends. Empty before Linux 5.3.
 File open_process(pid_t pid);
+bool signal_process(const File& process, int signal);
 
 /// These wake a process that is stopped, spare the caller, and return how many they signalled. A PID that has been
 /// given to another process is never signalled.
 size_t signal_those(const std::function<bool(pid_t)>& is_wanted, int signal);
-/// `record` is the slice's membership file.
-size_t signal_members(const SliceDir& dir, const FileId& record, int signal);
+/// `record` is the slice's membership file. `is_chosen` is asked about each member, just before its signal.
+size_t signal_members(const SliceDir& dir, const FileId& record, int signal,
+                      const std::function<bool(const Member&)>& is_chosen = {});
 
 /// With spaces between its words; empty if it has ended.
 std::string command_of(pid_t pid);

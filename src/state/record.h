@@ -54,10 +54,15 @@ enum class SliceKind : uint8_t {
   kPod,       ///< its files are the node's to remove, even while it has no process
   kAdvert,    ///< only a reservation: what the node offers to Kubernetes, which pods' slices are part of
   kStanding,  ///< made by `gpuslice cdi`: it lasts, with its name and reservation, until it is removed
+  kLogin,     ///< all of one user's logins: it has limits, and reserves nothing
+  kSlurm,     ///< one job's shards on this node
 };
 
 /// Why gpuslice ended a slice's processes.
 enum class Ending : uint32_t { kNone, kStopped, kTime, kIdle };
+
+/// Of two values of Record::sm_share.
+constexpr uint32_t tighter_share(uint32_t a, uint32_t b) { return a == 0 || b == 0 ? a + b : std::min(a, b); }
 
 struct Record {
   static constexpr FormatTag kTag{{"gpuslice-rc"}, 1};
@@ -80,7 +85,7 @@ struct Record {
   std::array<Setting<Fraction>, kMaxDevices> device_caps{};
 
   /// The bytes that follow. A record may end before this field, and then they all read as zero.
-  uint32_t extension_size = 116;
+  uint32_t extension_size = 124;
   /// The minimum on each device, in millionths.
   std::array<Setting<uint32_t>, kMaxDevices> minimums{};
   /// A slice has been made inside it.
@@ -96,7 +101,13 @@ struct Record {
   /// Its user's share among people; zero if its weight stands alone.
   uint32_t share = 0;
   Setting<Ending> ending;
-  uint32_t unused = 0;
+  /// Its processes are clients of its user's MPS server.
+  uint8_t concurrent = 0;
+  /// The percent of the multiprocessors that each of them may use; zero for all.
+  uint8_t sm_share = 0;
+  uint16_t unused = 0;
+  /// For a login: what it may use, with the limits of its user's other slices, on all devices. Zero for no bound.
+  Bytes quota;
 
   /// Whether it has the fields after the minimums.
   [[nodiscard]] bool has_user() const { return extension_size > sizeof minimums; }
@@ -104,6 +115,10 @@ struct Record {
   [[nodiscard]] Time arrival() const { return arrived != Time{} ? arrived : started; }
   [[nodiscard]] std::string name() const { return name_bytes.data(); }
   [[nodiscard]] std::span<const SliceDevice> devices() const { return {device_array.data(), device_count}; }
+  /// Zero if it shares what others have not reserved.
+  [[nodiscard]] Bytes reservation(size_t device) const {
+    return kind != SliceKind::kLogin ? device_array[device].limit.get() : Bytes{};
+  }
   [[nodiscard]] Fraction cap_on(size_t device) const { return std::min(cap.get(), device_caps[device].get()); }
   [[nodiscard]] Fraction minimum_on(size_t device) const { return {minimums[device].get()}; }
   [[nodiscard]] std::optional<size_t> find(const Uuid& uuid) const;

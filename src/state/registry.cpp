@@ -100,6 +100,12 @@ Fraction LiveSlice::minimum() const {
   return least;
 }
 
+uint32_t LiveSlice::sm_share() const {
+  uint32_t least = record.sm_share;
+  for (const Record& outer : enclosing) least = tighter_share(least, outer.sm_share);
+  return least;
+}
+
 bool LiveSlice::suspended() const {
   const auto is_suspended = [](const Record& slice) { return slice.suspended.get() != 0; };
   return is_suspended(record) || std::any_of(enclosing.begin(), enclosing.end(), is_suspended);

@@ -38,6 +38,8 @@ struct LiveSlice {
   [[nodiscard]] const Record& outermost() const { return enclosing.empty() ? record : enclosing.back(); }
   [[nodiscard]] bool swappable() const { return outermost().swappable != 0; }
   [[nodiscard]] bool suspended() const;
+  /// The least, of its own and the enclosing slices'; zero for none.
+  [[nodiscard]] uint32_t sm_share() const;
 };
 
 struct Listing {

@@ -42,7 +42,7 @@ void Reservations::add(const LiveSlice& slice, const Device& device) {
   const auto index = slice.record.find(device);
   if (!index || !slice.enclosing.empty() || (slice.record.kind == SliceKind::kPod && !slice.running)) return;
   const bool swappable = slice.swappable();
-  add(slice.record.devices()[*index].limit.get(), swappable, swappable ? held_by(slice, *index).fixed : Bytes{});
+  add(slice.record.reservation(*index), swappable, swappable ? held_by(slice, *index).fixed : Bytes{});
 }
 
 void Reservations::add(Bytes limit, bool swappable, Bytes fixed) {

@@ -22,6 +22,10 @@ struct SchedEntry {
     kOwed = 128,  ///< is behind its minimum, so everyone else is to wait
   };
 
+  /// The upper half of `slice` for one user's concurrent slices, which are one context to the device. The lower is the
+  /// user's ID.
+  static constexpr uint64_t kConcurrent = 0x4d50532d'00000000;
+
   /// The outermost slice's ID.
   uint64_t slice = 0;
   Time heartbeat = kLongAgo;
@@ -36,6 +40,7 @@ struct SchedEntry {
   uint16_t duty_cycle = 100;
 
   [[nodiscard]] bool is(uint8_t any_of) const { return (flags & any_of) != 0; }
+  [[nodiscard]] bool concurrent() const { return slice >> 32U == kConcurrent >> 32U; }
   [[nodiscard]] bool has_work() const { return is(kBusy | kWaiting); }
   void set(Flag flag, bool on) { flags = static_cast<uint8_t>(on ? flags | flag : flags & ~flag); }
 };

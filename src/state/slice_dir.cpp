@@ -17,6 +17,12 @@ constexpr int kPidBits = 24;  // Linux's PIDs stay below 2^22
 
 }  // namespace
 
+void make_guest_directories(const std::string& path) {
+  make_directory(path, 0755);
+  for (const std::string_view inner : {dir_name(dir_name(kManifestName)), dir_name(kManifestName)})
+    make_directory(fmt::format("{}/{}", path, inner), 0755);
+}
+
 SliceDir::SliceDir(const std::string& within, uint64_t id)
     : path_(fmt::format("{}/{}{:016x}", within, kPrefix, id)), id_(id) {
   const auto outer = at(within);

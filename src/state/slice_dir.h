@@ -17,6 +17,9 @@ namespace gpuslice {
 constexpr std::string_view kPreloadName = "libgpuslice.so";
 constexpr std::string_view kLayerName = "libgpuslice-opencl.so";
 constexpr std::string_view kToolName = "libgpuslice-hsa.so";
+constexpr std::string_view kVulkanName = "libgpuslice-vulkan.so";
+/// Where a Vulkan loader looks, in each directory of XDG_CONFIG_DIRS.
+constexpr std::string_view kManifestName = "vulkan/implicit_layer.d/gpuslice.json";
 constexpr std::string_view kCudaName = "libcuda.so.1";
 constexpr std::string_view kNvmlName = "libnvidia-ml.so.1";
 constexpr std::string_view kAmdSmiName = "libgpuslice-amdsmi.so";
@@ -31,6 +34,9 @@ constexpr std::string_view kGuestsPrefix = "guests.";
 constexpr std::string_view kContainerStateDir = "/.gpuslice";
 /// Where it sees all of that directory, if its slice can have no limit.
 constexpr std::string_view kContainerNeighbours = "/.gpuslice/neighbours";
+
+/// A directory of guests, and those inside it.
+void make_guest_directories(const std::string& path);
 
 /// A directory named slice.<id>, in the state directory or in the slice that it narrows.
 class SliceDir {

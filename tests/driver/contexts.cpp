@@ -1,5 +1,8 @@
 // The test driver's devices, contexts and look-up.
 #include <dlfcn.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
 
 #include <sstream>
 #include <string>
@@ -14,6 +17,27 @@ constexpr size_t kContextSize = 16 * kMiB;
 
 thread_local std::array<CUcontext, 16> stack;
 thread_local size_t depth = 0;
+
+bool has_mps = false;
+int multiprocessors = 100;
+
+/// The daemon of nvidia-cuda-mps-control answers with an error's number. The connection lasts as long as the process.
+CUresult connect_to_mps() {
+  const char* pipes = getenv("CUDA_MPS_PIPE_DIRECTORY");
+  if (pipes == nullptr) return CUDA_SUCCESS;
+  sockaddr_un address{.sun_family = AF_UNIX};
+  (std::string(pipes) + "/control").copy(static_cast<char*>(address.sun_path), sizeof address.sun_path - 1);
+  const int daemon = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  constexpr std::string_view kRequest = "client\n";
+  std::array<char, 16> answer{};
+  if (connect(daemon, reinterpret_cast<sockaddr*>(&address), sizeof address) != 0 ||
+      write(daemon, kRequest.data(), kRequest.size()) < 0 || read(daemon, answer.data(), answer.size() - 1) <= 0)
+    return CUDA_SUCCESS;  // as the real one does, it goes on alone
+  const auto result = static_cast<CUresult>(std::stoi(answer.data()));
+  has_mps = result == CUDA_SUCCESS;
+  if (const char* share = getenv("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")) multiprocessors = std::stoi(share);
+  return result;
+}
 
 CUresult start(CUcontext context, CUdevice device) {
   context->device = device;
@@ -46,6 +70,7 @@ API cuInit(unsigned) {
   if (const char* order = getenv("CUDA_DEVICE_ORDER");
       order != nullptr && std::string_view(order) != "PCI_BUS_ID" && std::string_view(order) != "FASTEST_FIRST")
     return CUDA_ERROR_INVALID_DEVICE;
+  if (const CUresult failure = connect_to_mps()) return failure;
   const char* visible = getenv("TEST_DRIVER_SHOWS_ALL") == nullptr ? getenv("CUDA_VISIBLE_DEVICES") : nullptr;
   std::istringstream list(visible != nullptr ? visible : "0,1");
   for (std::string item; std::getline(list, item, ',');) {
@@ -91,6 +116,8 @@ API cuDeviceGetName(char* name, int size, CUdevice device) {
 
 API cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
   *value = attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED ? 1 : 0;
+  if (attribute == CU_DEVICE_ATTRIBUTE_MPS_ENABLED) *value = has_mps ? 1 : 0;
+  if (attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) *value = multiprocessors;
   if (attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID) *value = static_cast<int>(devices().at(device).gpu) + 1;
   return CUDA_SUCCESS;
 }

@@ -13,6 +13,9 @@ CUDA_VERBS = r"Alloc|Create|Launch|Load|Import|Instantiate|Upload|Memcpy|Cpy|Mem
 TAKES_MEMORY = r"(?=\s*\([^)]*\b(?:CUdeviceptr|CUmemGenericAllocationHandle|CUtensorMap)\b)"
 CUDA = rf"cu\w*(?:{CUDA_VERBS})\w*|cu\w+{TAKES_MEMORY}"
 OPENCL = r"cl(?:Create|Enqueue|Import|Command[A-Z]|\w*Alloc)\w*"
+VULKAN = (
+    r"vk(?:Queue\w+|\w+WaitIdle|AllocateMemory|EnumeratePhysicalDevice(?:s|Groups\w*)|GetPhysicalDeviceMemoryProp\w+)"
+)
 
 
 def declared(header, pattern, *flags):
@@ -33,6 +36,7 @@ def test_every_call_that_allocates_launches_or_takes_an_address_is_classified(bu
         declared("cuda.h", CUDA, f"-I{include}")
         | per_thread
         | declared("CL/cl_icd.h", OPENCL, "-DCL_TARGET_OPENCL_VERSION=300")
+        | declared("vulkan/vulkan_core.h", VULKAN)
     )
     assert len(calls) > 250
 

@@ -2,8 +2,6 @@
 
 import os
 import signal
-from contextlib import suppress
-from pathlib import Path
 
 import pytest
 from harness import GIB, eventually, needs_root, python, user
@@ -24,16 +22,6 @@ NOTEBOOK = """
     must(kernels.add_one(block, 1) or cuda.cuCtxSynchronize())
     print("back")
 """
-
-
-def watchers(machine):
-    state = f"GPUSLICE_STATE_DIR={machine.state}".encode()
-    found = []
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):  # It has ended.
-            if (process / "comm").read_text() == "gpuslice-watch\n" and state in (process / "environ").read_bytes():
-                found.append(int(process.name))
-    return found
 
 
 def test_stop_asks_first_and_then_kills_every_process(cuda):
@@ -115,10 +103,10 @@ def test_the_watcher_is_no_child_keeps_no_pipe_and_may_die(cuda):
     assert (
         cuda.run("--time 1h", python("import os\ntry: os.wait()\nexcept ChildProcessError: print('none')")) == "none\n"
     )
-    eventually(lambda: not watchers(cuda))
+    eventually(lambda: not cuda.helpers("gpuslice-watch"))
     job = cuda.hold("--name a --time 1h")
     eventually(lambda: len(cuda.history()) == 2)
-    os.kill(*watchers(cuda), signal.SIGKILL)
+    os.kill(*cuda.helpers("gpuslice-watch"), signal.SIGKILL)
     assert job.ask("alive") == "alive"
     job.finish()
     assert [job["reason"] for job in cuda.history()] == ["ended", "lost"]

@@ -9,10 +9,11 @@ from harness import python
 pytestmark = [pytest.mark.test_driver_only, pytest.mark.plain_build_only]
 
 ENTRY_POINTS = {
-    "libgpuslice.so": r"gpuslice_\w+|ioctl|dlopen|f?exec\w+|posix_spawnp?|system|popen|hsa_init"
-    r"|getenv|connect|sigaction|(__sysv_)?signal|__asan_default_options",
+    "libgpuslice.so": r"gpuslice_\w+|ioctl|dlopen|dlsym|f?exec\w+|posix_spawnp?|system|popen|hsa_init"
+    r"|(secure_)?getenv|connect|sigaction|(__sysv_)?signal|__asan_default_options",
     "libgpuslice-amdsmi.so": r"amdsmi_\w+",
     "libgpuslice-hsa.so": r"OnLoad|OnUnload",
+    "libgpuslice-vulkan.so": r"vkNegotiateLoaderLayerInterfaceVersion",
     "libcuda.so.1": r"cu[A-Z]\w+",
     "libnvidia-ml.so.1": r"nvml[A-Z]\w+",
     "libgpuslice-opencl.so": r"clGetLayerInfo|clInitLayer|clInitLayerWithProperties",
@@ -23,7 +24,7 @@ ENTRY_POINTS = {
 def test_exports_only_entry_points_and_needs_only_public_glibc(build, guest):
     path = build / "lib/gpuslice" / guest
     exports = subprocess.check_output(["nm", "-D", "--defined-only", "-j", path], text=True).split()
-    assert len(exports) >= 2
+    assert exports
     assert [name for name in exports if not re.fullmatch(ENTRY_POINTS[guest], name)] == []
     headers = subprocess.check_output(["readelf", "--dynamic", "--version-info", path], text=True)
     assert not re.search(r"GLIBC_PRIVATE|libstdc\+\+|libgcc_s", headers)
@@ -47,6 +48,11 @@ def test_a_call_that_an_older_driver_lacks_is_an_error_and_not_a_crash(cuda):
         cuda.run("", python("from gpu import *; use(); print(cuda.cuLaunchKernelEx(None, None, None, None))"))
         == "801\n"
     )
+
+
+def test_dlsym_still_goes_on_from_its_caller(cuda):
+    main = '#include <dlfcn.h>\nint main() { return dlsym(RTLD_NEXT, "gpuslice_slice_dir") == 0; }'
+    cuda.run("", [cuda.compile("next", main, "-D_GNU_SOURCE")])
 
 
 def test_dlopen_still_searches_its_callers_runpath(cuda):

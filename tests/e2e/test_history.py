@@ -18,10 +18,10 @@ pytestmark = pytest.mark.test_driver_only
 SCHEMA_1 = """
     CREATE TABLE jobs (id INTEGER NOT NULL UNIQUE, name TEXT, program TEXT, devices TEXT, boot TEXT, state_dir TEXT,
       started_ms INTEGER, seen_ms INTEGER, reason TEXT, queued_ms INTEGER, device_ms INTEGER, peak_bytes INTEGER,
-      limit_bytes INTEGER, refusals INTEGER);
+      limit_bytes INTEGER, refusals INTEGER, mps_server_bytes INTEGER);
     PRAGMA user_version = 1;
     INSERT INTO jobs VALUES (1, 'old', 'python', 'GPU-1', 'an earlier boot', '/state', 1767225600000, 1767229200000,
-      NULL, 2000, 3500, 10, 20, 4);
+      NULL, 2000, 3500, 10, 20, 4, 66);
 """
 
 
@@ -78,6 +78,8 @@ def test_schema_1_opens_whole_and_a_job_of_an_earlier_boot_is_lost(cuda):
         10,
         20,
         4,
+        True,
+        66,
     ]
     utc = {"variables": {"TZ": "UTC"}}
     assert [len(cuda.history("--since", when, **utc)) for when in ("2026-01-01 00:30", "2026-01-02", "1h")] == [1, 0, 0]

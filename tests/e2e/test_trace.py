@@ -6,7 +6,6 @@ import os
 import re
 import resource
 import signal
-import subprocess
 import time
 
 import pytest
@@ -224,7 +223,7 @@ def test_a_full_disk_costs_only_events(cuda, trace):
     whole = len(trace.read()["traceEvents"])
     waiting = cuda.start(f"{trace}", ["sh", "-c", 'echo; read -r _; exec "$@"', "-", *program])
     waiting.line()
-    collector = int(subprocess.check_output(["pgrep", "-f", f"run {trace}"]))
+    [collector] = cuda.helpers("gpuslice-trace")
     resource.prlimit(collector, resource.RLIMIT_FSIZE, (20_000, 20_000))
     assert waiting.ask() == "5000"
     waiting.finish()

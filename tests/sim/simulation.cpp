@@ -28,7 +28,12 @@ Simulation::Simulation(const std::vector<Spec>& specs, Driver driver, uint32_t s
     : driver_(driver), device_(driver, specs.size(), now_), random_(seed) {
   for (const Spec& spec : specs) {
     const uint64_t slice = spec.slice != 0 ? spec.slice : 1000 + processes_.size();
-    Process& process = processes_.emplace_back(spec, processes_.size(), slice, meters_[slice]);
+    const auto shares_context = [&](const Process& other) {
+      return other.spec.slice == slice && other.scheduler.entry().concurrent();
+    };
+    const auto context = static_cast<size_t>(std::ranges::find_if(processes_, shares_context) - processes_.begin());
+    const uint64_t meter = SchedEntry{slice}.concurrent() ? 1000 + processes_.size() : slice;
+    Process& process = processes_.emplace_back(spec, context, slice, meters_[meter]);
     process.acts_at = process.step_began = now_ + scale(1ms, uniform(0, 1));
     if (spec.bare) device_.set_time_slice(process.context, *spec.bare);
   }

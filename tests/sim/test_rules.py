@@ -95,6 +95,8 @@ RULES = {
         ("unless it is always busy", "&& unbroken_ < kUnbrokenSamples", "", "HostBound.JobsThatTurn*"),
     ],
     "peers.cpp": [
+        ("concurrent slices take no turns", "if (process.concurrent()) return false;", "", "Concurrent.TheyTake*"),
+        ("and are one context", " && !counted_before(now, other, others)", "", "Concurrent.ANeighboursCap*"),
         ("a quiet neighbour is remembered", "|| within(now, process.last_active, kNeighbourMemory)", "", "TimeSlice.ARare*"),
         ("a stale entry is ignored", "process.heartbeat, kEntryLifetime", "process.heartbeat, kForever", "Liveness.OthersGoOn*"),
         ("turns need no short time slice", "&& !(live(now, other) && contends(other))", "", "Weights.SharesConverge*"),

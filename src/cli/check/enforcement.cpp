@@ -5,6 +5,7 @@
 #include "cli/check/findings.h"
 #include "cli/check/probe.h"
 #include "cli/check/probe_process.h"
+#include "cli/mps/keeper.h"
 #include "state/reservations.h"
 
 namespace gpuslice::cli {
@@ -23,6 +24,7 @@ ProbeReport run_probe(const Device& device, Api api, std::vector<std::string> fl
 }
 
 std::string advice(Api api) {
+  if (api == kVulkan) return "do not rely on slices here; take other layers out, or upgrade gpuslice";
   const std::string_view remedy =
       api == kOpenCl ? "use an OpenCL loader that passes every call through its layers, such as ocl-icd 2.3 or later"
       : api == kHsa
@@ -63,12 +65,33 @@ Findings judge_memory(const ProbeReport& inside, const measure::Sighting& outsid
 
 Finding judge_cap(const Device& device, const ProbeReport& uncapped, const ProbeReport& capped, Fraction cap, Api api) {
   if (!capped.found) return judge("cap", false, "the device is not in the capped slice", api);
-  const bool masked = is_masked(device);
+  const bool masked = is_masked(device) && api != kVulkan;
   const double share = masked ? capped.units.value() : ratio(std::min(uncapped.shortest, capped.shortest), capped.mean);
   return judge("cap", share <= cap.value() * (masked ? 1 : kSlack),
                fmt::format("{:.1f}% of its {} under a cap of {}", share * 100, masked ? "compute units" : "time",
                            to_string(cap)),
                api);
+}
+
+/// In a concurrent slice, a probe that has not connected to its server gets no device.
+Finding check_concurrent(const CommandContext& context, const Device& device, const std::string& memory, Bytes limit) {
+  constexpr std::string_view kCheck = "concurrent";
+  try {
+    require_mps_programs();
+    admission::Policy::of_caller(std::span(&device, 1)).require_concurrent_allowed();
+    if (context.slice()) throw Error("this runs inside a slice");
+  } catch (const Error& error) {
+    return {kCheck, Verdict::kSkipped, error.what()};
+  }
+  try {
+    const ProbeReport inside = run_probe(device, kCuda, {memory, "--concurrent"});
+    return judge(kCheck, inside.refused && inside.allocated.count != 0,
+                 fmt::format("under MPS, {} after {} of {}", inside.refused ? "refused" : "not refused",
+                             to_string(inside.allocated), to_string(limit)),
+                 kCuda);
+  } catch (const Error& error) {
+    return {kCheck, Verdict::kFail, fmt::format("{}; mend that, or do without --concurrent", error.what())};
+  }
 }
 
 }  // namespace
@@ -96,6 +119,7 @@ Findings check_enforcement(const CommandContext& context, const Device& device, 
     // Slices inside one slice have one priority.
     if (!is_masked(device) && !context.slice())
       std::ranges::move(check_priority(device, api), std::back_inserter(findings));
+    if (api == kCuda) findings.push_back(check_concurrent(context, device, memory, limit));
   } catch (const Error& error) {
     findings.push_back({"slice", Verdict::kFail,
                         fmt::format("{}; mend that, as programs in a slice will fail the same way", error.what())});

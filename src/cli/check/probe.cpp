@@ -104,8 +104,9 @@ void probe(const std::string& api, const std::string& role) {
   }
   if (report.found) {
     const bool capped = !context.slice()->record.cap.get().whole();
-    if (!is_masked(device)) time_kernels(*route, place, capped, report);
-    if (is_masked(device) && capped) report.units = measure::hsa_queue_share(device);
+    const bool masked = is_masked(device) && parse_api(api) != kVulkan;
+    if (!masked) time_kernels(*route, place, capped, report);
+    if (masked && capped) report.units = measure::hsa_queue_share(device);
     if (!capped) fill(*route, place, context.slice()->limit(device.uuid).value_or(Bytes{}), report);
   }
   if (!answer.write(bytes_of(report))) throw system_error("write to", "standard output");

@@ -9,6 +9,7 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "base/program.h"
 #include "base/text.h"
 
 namespace gpuslice::cli {
@@ -20,15 +21,13 @@ ProbeProcess::ProbeProcess(const Device& device, Api api, std::vector<std::strin
   std::vector<std::string> words = std::move(flags);
   words.insert(words.begin(), {self, "run", "--device", device.id()});
   words.insert(words.end(), {"--", self, "check", "--api", std::string(to_string(api)), "--inside", role});
-  std::vector<char*> arguments(words.size() + 1);
-  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, answer.fd(), STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, errors_.fd(), STDERR_FILENO);
   (void)signal(SIGCHLD, SIG_DFL);  // if it is ignored, there is no status to wait for
-  errno = posix_spawn(&pid_, self.c_str(), &actions, nullptr, arguments.data(), environ);
+  errno = posix_spawn(&pid_, self.c_str(), &actions, nullptr, pointers_to(words).data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   if (errno != 0) throw system_error("run", self);
 }

@@ -115,6 +115,7 @@ std::string tenant_line(const Tenant& member, const Device& device, const Style&
       .text(member.user, 6)
       .bar(part_of(member.use.memory, member.limit.value_or(device.total)), 5)
       .number(brief(member.use.memory) + "/" + (member.limit ? brief(*member.limit) : "-"), 11);
+  if (member.slice.empty() && member.concurrent) return cells.text("   MPS server", cells.left()).str();
   if (member.slice.empty()) return cells.text("   in no slice", cells.left(), kYellow).str();
   const bool at_cap = !member.cap.whole() && member.use.compute > 0.9 * member.cap.value();
   constexpr std::array kPriorities{"low", "-", "high"};
@@ -125,7 +126,7 @@ std::string tenant_line(const Tenant& member, const Device& device, const Style&
               4, at_cap ? kYellow : kPlain)
       .number(member.cap.whole() ? "-" : percent(member.cap.value()), 4)
       .number(std::to_string(member.weight), 5)
-      .number(kPriorities.at(static_cast<size_t>(member.priority)), 4)
+      .number(member.concurrent ? "mps" : kPriorities.at(static_cast<size_t>(member.priority)), 4)
       .number(brief(member.use.held), 5)
       .number(member.swappable ? brief(member.use.swap.swapped) : "-", 5);
   return (member.timed ? cells.graph(member.history) : cells).str();

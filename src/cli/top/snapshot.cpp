@@ -9,6 +9,7 @@
 #include "cli/report.h"
 #include "devices/nvidia/nvml_api.h"
 #include "state/members.h"
+#include "state/mps_server.h"
 #include "state/reservations.h"
 
 #define NVML(name) GPUSLICE_FIND(*nvml_, name)
@@ -51,8 +52,11 @@ void Observer::add_outsiders(DeviceView& view, const std::vector<LiveSlice>& sli
     if (!slice.enclosing.empty() || !slice.record.find(view.device)) continue;
     for (const Member& member : finder.members(slice.dir)) inside.insert(member.pid);
   }
+  const std::vector<MpsServer> servers = list_mps_servers(context_.registry().path());
   for (const nvmlProcessInfo_t& process : std::span(processes).first(count)) {
-    if (!inside.contains(static_cast<pid_t>(process.pid))) view.tenants.push_back(outsider(process));
+    const auto pid = static_cast<pid_t>(process.pid);
+    if (inside.contains(pid)) continue;
+    view.tenants.emplace_back(outsider(process)).concurrent = std::ranges::count(servers, pid, &MpsServer::pid) != 0;
   }
 }
 
@@ -80,10 +84,10 @@ Snapshot Observer::look() {
       if (!index) continue;
       const Uuid& uuid = slice.record.devices()[*index].device.uuid;
       const DeviceUse& use = uses[*index];
-      views[i].tenants.push_back({slice.record.name(), slice.record.name(), user_name(slice.owner()), use,
-                                  slice.limit(uuid), slice.cap(uuid), slice.outermost().weight.get(),
-                                  slice.outermost().priority.get(), slice.swappable(), slice.suspended(),
-                                  !is_masked(device), extend(i, slice.record.id, use.compute)});
+      views[i].tenants.push_back(
+          {slice.record.name(), slice.record.name(), user_name(slice.owner()), use, slice.limit(uuid), slice.cap(uuid),
+           slice.outermost().weight.get(), slice.outermost().priority.get(), slice.swappable(), slice.suspended(),
+           !is_masked(device), extend(i, slice.record.id, use.compute), slice.outermost().concurrent != 0});
       if (!slice.enclosing.empty() && slice.dir.path() != around) continue;
       views[i].used += use.resident();
       views[i].busy = std::min(1.0, views[i].busy + use.compute);

@@ -29,6 +29,8 @@ struct Tenant {
   bool suspended = false;
   bool timed = false;
   History history;
+  /// A concurrent slice, or a process that is the server of some.
+  bool concurrent = false;
 };
 
 struct DeviceView {

@@ -29,7 +29,7 @@ template <class Body>
 Status with_device(Handle processor, Body body) {
   uint64_t address = 0;
   if (real("amdsmi_get_gpu_device_bdf", processor, &address) != kSuccess) return kSuccess;
-  const Slice* slice = gpuslice_slice_2();
+  const Slice* slice = gpuslice_slice_3();
   if (slice == nullptr) return kNotPermitted;
   for (size_t device = 0; device < slice->devices().size(); ++device) {
     if (is_masked(slice->devices()[device]) && slice->devices()[device].pci == address) return body(*slice, device);

@@ -59,7 +59,7 @@ void take_census(const devices::HsaCalls& calls) {
 const devices::HsaCalls& calls() { return view->calls; }
 
 Slice& slice() {
-  Slice* slice = gpuslice_slice_2();
+  Slice* slice = gpuslice_slice_3();
   if (slice == nullptr) throw Error("refusing HSA calls, because the slice's limits cannot be enforced");
   return *slice;
 }

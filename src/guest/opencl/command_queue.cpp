@@ -38,6 +38,7 @@ CommandQueue* CommandQueue::find(cl_command_queue handle) {
   const std::pair key(handle, *index);
   if (const auto known = queues.all.find(key); known != queues.all.end()) return &known->second;
 
+  if (slice().outermost().concurrent != 0) throw Error("{}", kOnlyCuda);
   if (counted_at_ioctl(*index) && slice().limit(*index) && !slice().ever_charged(*index)) {
     throw Error(
         "this NVIDIA driver made a queue without any allocation that gpuslice recognises, so the memory "

@@ -60,7 +60,7 @@ cl_int Reservation::charge(cl_device_id device, Bytes size) {
   cl_ulong most = 0;
   get_device_info(next.clGetDeviceInfo, device, CL_DEVICE_MAX_MEM_ALLOC_SIZE, sizeof most, &most, nullptr);
   const size_t index = *slice_device(device);
-  gpuslice_allocation_2()->refused_at = kLongAgo;
+  gpuslice_allocation_3()->refused_at = kLongAgo;
   const std::optional<Bytes> limit = slice().limit(index);
   if (limit && size > *limit) slice().note_refusal(index, size);
   if (limit && size.count > most) return CL_INVALID_BUFFER_SIZE;

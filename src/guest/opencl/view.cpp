@@ -94,7 +94,7 @@ cl_int visible_devices(cl_platform_id platform, cl_device_type type, std::vector
 }  // namespace
 
 Slice& slice() {
-  Slice* slice = gpuslice_slice_2 != nullptr ? gpuslice_slice_2() : nullptr;
+  Slice* slice = gpuslice_slice_3 != nullptr ? gpuslice_slice_3() : nullptr;
   if (slice == nullptr) throw Error("refusing OpenCL calls, because the slice's limits cannot be enforced");
   return *slice;
 }

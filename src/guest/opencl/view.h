@@ -11,8 +11,8 @@
 
 // A loader passes over a layer that fails to load. So beside a preloaded guest of another release, it loads and
 // refuses.
-#pragma weak gpuslice_slice_2
-#pragma weak gpuslice_allocation_2
+#pragma weak gpuslice_slice_3
+#pragma weak gpuslice_allocation_3
 
 namespace gpuslice::guest::opencl {
 

@@ -21,6 +21,10 @@ constexpr Duration kSignalLifetime = 1s;
 constexpr Duration kGrace = 250ms;
 constexpr Duration kGraceInterval = 10s;
 
+uint64_t scheduled_as(const Record& record) {
+  return record.concurrent != 0 ? SchedEntry::kConcurrent | record.user : record.id;
+}
+
 /// Traces a launch's sleeps, as one wait for as long as their reason is the same.
 class Waits {
  public:
@@ -54,7 +58,7 @@ DevicePacer::DevicePacer(const SlicePaths& slice, const Device& hardware, std::s
       device_(device),
       table_(turns_path(slice.dir.state_dir(), hardware), Role::kMember,
              [&slice](const std::string& path) { return slice.files.open_table(path); }),
-      scheduler_(levels.back().record().id, levels.back().meter(device).virtual_time()),
+      scheduler_(scheduled_as(levels.back().record()), levels.back().meter(device).virtual_time()),
       jitter_(static_cast<uint32_t>(Clock::now().time_since_epoch().count())),
       sampled_at_(Clock::now()) {
   if (levels.back().record().share != 0) {
@@ -175,10 +179,10 @@ void DevicePacer::record(Queue& queue, WorkKey key) noexcept {
 void DevicePacer::reckon_share(Time now) {
   reckoned_at_ = now;
   const Record& record = levels_.back().record();
-  const PersonEntry self{record.id, now, record.user, static_cast<uint16_t>(record.weight.get()),
+  const PersonEntry self{scheduled_as(record), now, record.user, static_cast<uint16_t>(record.weight.get()),
                          record.priority.get()};
   people_->follow_file();
-  if (sched::contends(scheduler_.entry())) people_->write(self, false);
+  if (sched::contends(scheduler_.entry()) || record.concurrent != 0) people_->write(self, false);
   among_people_ = sched::weight_among_people(now, self, people_->read(), record.share);
 }
 

@@ -62,7 +62,9 @@ void DevicePacer::sample() {
   sample.busy |= began - launched_at_ < kDisplacement && sched_getcpu() == launched_on_cpu_;
 
   const auto is_busy = [](const Queue* queue) { return queue->last_state == Queue::State::kBusy; };
-  if (const auto busy = std::ranges::find_if(queues_, is_busy); plan_.presence_for && busy != queues_.end())
+  const auto is_blind = [&](const Queue* queue) { return is_busy(queue) && !queue->tells_presence; };
+  if (const auto busy = std::ranges::find_if(queues_, is_busy);
+      plan_.presence_for && busy != queues_.end() && std::ranges::none_of(queues_, is_blind))
     sample.present = (*busy)->present(*plan_.presence_for, std::ranges::count_if(queues_, is_busy));
 
   // After a longer gap the process was stopped, or had no CPU. The device went on for as long as it had work.

@@ -13,7 +13,7 @@ using sched::Counting;
 using sched::work_key;
 using sched::WorkKey;
 
-/// A CUDA stream or an OpenCL command queue. The pacer calls these under its lock.
+/// A CUDA stream, an OpenCL command queue or a Vulkan queue. The pacer calls these under its lock.
 class Queue {
  public:
   enum class State {
@@ -31,6 +31,8 @@ class Queue {
   /// Keeps `present` true until the last launch has ended. Called like `mark`.
   virtual void keep_present() noexcept {}
 
+  /// False where `present` never has an answer. Another queue's answer then says nothing of this one's context.
+  bool tells_presence = true;
   /// Launched on since the last sample.
   std::atomic<bool> touched{false};
   /// May hold work that is missing from `backlog`.

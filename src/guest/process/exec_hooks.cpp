@@ -77,12 +77,13 @@ int start_confined(const char* file, Strings arguments, Strings environment, int
   constexpr size_t kMostOnStack = 4096;
   const SlicePaths* const slice = slice_paths();
   if (slice == nullptr) return start(environment);
-  // `gpuslice run` has made that of a slice inside this one.
+  // `gpuslice` has made that of a slice inside this one.
   const char* named = variable_in(environment, kSliceVariable);
-  if (named != nullptr && dir_name(named) == slice->dir.path() && variable_in(environment, kHoldVariable) != nullptr)
+  if (named != nullptr && dir_name(named).starts_with(slice->dir.path()) &&
+      variable_in(environment, kHoldVariable) != nullptr)
     return start(environment);
 
-  note_delegation(file, arguments);
+  note_delegation(file, arguments, slice->files.kind() == SliceKind::kCommand);
   const bool present = slice->libraries.has(slice->libraries.preload);
   if (!present) say_guests_are_lost();
   const File hold = slice->join().out_of_the_way(true);

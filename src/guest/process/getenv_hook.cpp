@@ -1,14 +1,20 @@
-// NVIDIA's driver reads CUDA_VISIBLE_DEVICES once, as it starts. It is given the slice's devices here, so the variable
-// itself never changes under the program's other threads, and means to them and their children what they set.
+// Drivers and loaders read their variables once, as they start. They are given the slice's values here, so the
+// variables themselves never change under the program's other threads, and mean to them and their children what they
+// set.
 #include <dlfcn.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
+#include <mutex>
+#include <set>
 #include <string>
 
 #include "base/text.h"
+#include "guest/per_process.h"
 #include "guest/process/slice_paths.h"
 #include "guest/slice.h"
 #include "state/environment.h"
+#include "state/mps_server.h"
 
 namespace gpuslice::guest {
 namespace {
@@ -26,12 +32,22 @@ bool is_driver(const void* caller) {
   return name == GPUSLICE_REAL_CUDA || name.starts_with("libcuda.so") || name.starts_with("libnvidia-opencl");
 }
 
-/// What the program's own value selects among the slice's devices. It lasts until the thread's next call.
+/// A copy that lasts. There are few.
+char* kept(std::string value) {
+  struct Values {
+    std::mutex mutex;
+    std::set<std::string> all;
+  };
+  Values& values = PerProcess<Values>::get();
+  const std::scoped_lock lock(values.mutex);
+  return const_cast<char*>(values.all.insert(std::move(value)).first->c_str());
+}
+
+/// What the program's own value selects among the slice's devices.
 char* visible_uuids(const char* own) {
-  static constinit thread_local std::array<char, kMaxDevices * 41 + 1> answer{};
-  answer = {};
-  guarded(false, [&] {
-    const Slice* slice = gpuslice_slice_2();
+  static constinit char none = '\0';
+  return guarded(&none, [&] {
+    const Slice* slice = gpuslice_slice_3();
     const std::vector<size_t> visible =
         slice != nullptr ? visible_to(kCuda, slice->devices(), own) : std::vector<size_t>{};
     // Without the stand-in, it would show the whole device and charge no managed memory.
@@ -40,25 +56,54 @@ char* visible_uuids(const char* own) {
       throw Error("{} is gone, so the slice's limits cannot be enforced; restart the slice", libraries.cuda);
     std::string list;
     for (const size_t device : visible) list += (list.empty() ? "" : ",") + slice->devices()[device].id();
-    return list.copy(answer.data(), answer.size() - 1) != 0;
+    return kept(list);
   });
-  return answer.data();
+}
+
+char* mps_setting(std::string_view name, char* own) {
+  return guarded(own, [&] {
+    const Slice* slice = gpuslice_slice_3();
+    if (slice == nullptr || slice->outermost().concurrent == 0) return own;
+    if (name == "CUDA_MPS_PIPE_DIRECTORY")
+      return kept(MpsDir(slice_paths()->dir.state_dir(), slice->outermost().user, slice->devices().front()).pipes());
+    if (name == "CUDA_MPS_PROTOCOL_VERSION") return kept(kMpsProtocol);
+    if (name != "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE" || slice->sm_share() == 0) return own;
+    const double asked = own != nullptr ? std::strtod(own, nullptr) : 0;
+    return asked > 0 && asked < slice->sm_share() ? own : kept(std::to_string(slice->sm_share()));
+  });
+}
+
+/// A Vulkan loader looks for implicit layers under each of these.
+char* with_vulkan_layer(char* own) {
+  const Libraries& libraries = slice_paths()->libraries;
+  if (!libraries.has(libraries.vulkan)) return own;
+  return guarded(own, [&] {
+    return kept(fmt::format("{}:{}", libraries.dir(), own != nullptr && *own != '\0' ? own : "/etc/xdg"));
+  });
+}
+
+// Allocators ask before they have started, so it must not look for the next definition, which could allocate.
+char* value_for(const void* caller, std::string_view name) {
+  char* value = variable_in(environ, name);
+  // Another library's constructor is running before ours.
+  if (value != nullptr && value == kHidden && slice_paths() != nullptr) value = variable_in(environ, name);
+  if (name == kVisible && is_driver(caller) && slice_paths() != nullptr) return visible_uuids(value);
+  if (name.starts_with("CUDA_MPS_") && is_driver(caller) && slice_paths() != nullptr) return mps_setting(name, value);
+  if (name == "XDG_CONFIG_DIRS" && library_of(caller).starts_with("libvulkan") && slice_paths() != nullptr)
+    return with_vulkan_layer(value);
+  // The runtime would count the machine's GPUs. Our tool applies it to the slice's.
+  if (value != nullptr && name == kRocrVisible && library_of(caller).starts_with("libhsa-runtime") &&
+      slice_paths() != nullptr)
+    return nullptr;
+  return value;
 }
 
 }  // namespace
 
-// Allocators call it before they have started, so it must not look for the next definition, which could allocate.
-GPUSLICE_HOOK(char*, getenv, const char* name) {
-  char* value = variable_in(environ, name);
-  // Another library's constructor is running before ours.
-  if (value != nullptr && value == kHidden && slice_paths() != nullptr) value = variable_in(environ, name);
-  if (name == kVisible && is_driver(__builtin_return_address(0)) && slice_paths() != nullptr)
-    return visible_uuids(value);
-  // The runtime would count the machine's GPUs. Our tool applies it to the slice's.
-  if (value != nullptr && name == kRocrVisible &&
-      library_of(__builtin_return_address(0)).starts_with("libhsa-runtime") && slice_paths() != nullptr)
-    return nullptr;
-  return value;
+GPUSLICE_HOOK(char*, getenv, const char* name) { return value_for(__builtin_return_address(0), name); }
+
+GPUSLICE_HOOK(char*, secure_getenv, const char* name) {
+  return getauxval(AT_SECURE) == 0 ? value_for(__builtin_return_address(0), name) : nullptr;
 }
 
 }  // namespace gpuslice::guest

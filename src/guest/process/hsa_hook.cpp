@@ -33,7 +33,7 @@ hsa_status_t hook_hsa_init() {
   prepare_for_hsa();
   const hsa_status_t status = real();
   if (status != HSA_STATUS_SUCCESS || slice_paths() == nullptr) return status;
-  const Slice* slice = gpuslice_slice_2();
+  const Slice* slice = gpuslice_slice_3();
   if (slice != nullptr && slice->hsa_guarded) return status;
   static constinit Notice notice;
   notice.once("the HSA runtime did not load the tool in HSA_TOOLS_LIB, so the slice's limits cannot be enforced");

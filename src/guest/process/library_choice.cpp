@@ -50,6 +50,7 @@ bool is_installed_amdsmi(const Libraries& libraries, const char* file) {
 void prepare_for_deep_binding(const SlicePaths& slice) {
   if ((slice.files.apis() & kCuda) != 0) load(slice.libraries.cuda);
   if ((slice.files.apis() & kOpenCl) != 0) load(slice.libraries.layer);
+  if ((slice.files.apis() & kVulkan) != 0 && dlopen("libvulkan.so.1", RTLD_NOW) == nullptr) dlerror();
 }
 
 const char* choose_file(const Libraries& libraries, const char* file, const void* caller) {
@@ -75,7 +76,8 @@ LibraryChoice choose_library(LibraryChoice asked, const void* caller) noexcept {
   const SlicePaths* const slice = slice_paths();
   if (slice == nullptr) return asked;
   const std::string_view name = base_name(asked.file);
-  if (name.starts_with("libOpenCL.so") || name.starts_with("libnvidia-opencl")) asked.flags &= ~RTLD_DEEPBIND;
+  if (name.starts_with("libOpenCL.so") || name.starts_with("libnvidia-opencl") || name.starts_with("libvulkan.so"))
+    asked.flags &= ~RTLD_DEEPBIND;
   if ((asked.flags & RTLD_DEEPBIND) != 0) prepare_for_deep_binding(*slice);
   return {choose_file(slice->libraries, asked.file, caller), asked.flags};
 }

@@ -103,7 +103,7 @@ class ProcessSlice final : public Slice {
   }
 
   void note_refusal(size_t device, Bytes size) noexcept override {
-    Allocation& call = *gpuslice_allocation_2();
+    Allocation& call = *gpuslice_allocation_3();
     const Time now = Clock::now();
     if (now - std::exchange(call.refused_at, now) < kRepeatedRequest || !limit(device)) return;
     for (const Level& level : levels_) level.meter(device).note_refusal();
@@ -131,6 +131,12 @@ class ProcessSlice final : public Slice {
   [[nodiscard]] bool ever_charged(size_t device) const noexcept override { return ever_charged_[device]; }
 
   [[nodiscard]] const Record& outermost() const noexcept override { return levels_.back().record(); }
+
+  [[nodiscard]] uint32_t sm_share() const noexcept override {
+    uint32_t least = 0;
+    for (const Level& level : levels_) least = tighter_share(least, level.record().sm_share);
+    return least;
+  }
 
   [[nodiscard]] bool suspended() const noexcept override {
     const auto is_suspended = [](const Level& level) {
@@ -195,6 +201,7 @@ class ProcessSlice final : public Slice {
   bool allow_unpaced() noexcept override {
     return guarded(false, [&] {
       const std::scoped_lock lock(mutex_);
+      if (outermost().concurrent != 0) throw Error("{}", kOnlyCuda);
       if (needs_pacing()) return false;
       for (Level& level : std::span(levels_).first(unpaced_ ? 0 : levels_.size())) level.ledger.note_unpaced();
       return unpaced_ = true;
@@ -211,7 +218,7 @@ class ProcessSlice final : public Slice {
 
  private:
   [[nodiscard]] bool shares_unreserved(const Level& level, size_t device) const {
-    return &level == &levels_.back() && !level.limit(device);
+    return &level == &levels_.back() && level.record().reservation(level.index[device]).count == 0;
   }
 
   [[nodiscard]] std::optional<Bytes> bound(const Level& level, size_t device) const noexcept {
@@ -220,10 +227,8 @@ class ProcessSlice final : public Slice {
   }
 
   [[nodiscard]] Bytes room(const Level& level, size_t device) const {
-    const std::optional<Bytes> most = bound(level, device);
-    if (!most) return {UINT64_MAX};
-    const Bytes others = shares_unreserved(level, device) ? unreserved_->used_by_others(device) : Bytes{};
-    return *most - others - level.ledger.used(level.index[device]);
+    if (shares_unreserved(level, device)) return unreserved_->room(device);
+    return level.limit(device).value_or(Bytes{UINT64_MAX}) - level.ledger.used(level.index[device]);
   }
 
   [[nodiscard]] std::string describe_refusal(size_t device, Bytes size, bool for_context) const {
@@ -235,9 +240,7 @@ class ProcessSlice final : public Slice {
         "slice {} is out of memory: {}, with {} (GPUSLICE_QUIET=1 hides this)", name,
         for_context ? "a context alone needs more than it has left" : to_string(size) + " more was refused",
         shares_unreserved(level, device)
-            ? fmt::format("{} in use on device {}, where other slices' reservations leave {} for all that have no "
-                          "limit; reserve its memory with --memory",
-                          used, device, most)
+            ? fmt::format("{} in use on device {}, where {}", used, device, unreserved_->tightest_bound(device))
             : fmt::format("{} of its {} in use on device {}; `gpuslice set {} --memory` raises the limit", used, most,
                           device, name));
   }
@@ -300,12 +303,12 @@ class ProcessSlice final : public Slice {
 }  // namespace
 }  // namespace gpuslice::guest
 
-gpuslice::guest::Slice* gpuslice_slice_2() noexcept {
+gpuslice::guest::Slice* gpuslice_slice_3() noexcept {
   using namespace gpuslice::guest;
   return guarded<Slice*>(nullptr, [] { return &PerProcess<ProcessSlice>::get(); });
 }
 
-gpuslice::guest::Allocation* gpuslice_allocation_2() noexcept {
+gpuslice::guest::Allocation* gpuslice_allocation_3() noexcept {
   static constinit thread_local gpuslice::guest::Allocation allocation;
   return &allocation;
 }

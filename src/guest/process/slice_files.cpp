@@ -34,6 +34,7 @@ SliceFiles::SliceFiles(const SliceDir& dir, std::string_view trails) {
   // Unchecked, because a program that uses no device must start whatever has become of the record.
   Record record;
   (void)levels_.front().record->try_open(O_RDONLY).read(writable_bytes_of(record));
+  kind_ = record.kind;
   const bool shared = record.share != 0;
   for (size_t i = 0; i < std::min<size_t>(record.device_count, kMaxDevices); ++i) {
     keep(turns_path(dir.state_dir(), record.device_array[i].device), trails);

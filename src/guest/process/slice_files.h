@@ -29,6 +29,9 @@ class SliceFiles {
   /// A bit for each API of the slice's devices.
   [[nodiscard]] uint32_t apis() const { return apis_; }
 
+  /// The innermost slice's.
+  [[nodiscard]] SliceKind kind() const { return kind_; }
+
   /// What a new program needs to find the files. It uses no heap.
   class Handover {
    public:
@@ -50,6 +53,7 @@ class SliceFiles {
   /// The records and ledgers, then each device's tables.
   std::vector<std::shared_ptr<const KeptFile>> all_;
   uint32_t apis_ = 0;
+  SliceKind kind_ = SliceKind::kCommand;
 };
 
 }  // namespace gpuslice::guest

@@ -74,6 +74,14 @@ void join() {
   errno = saved;
 }
 
+/// Slurm's commands send their environment to other nodes, where this slice does not exist.
+void keep_slice_from_slurm() {
+  const std::string_view program = program_invocation_short_name;
+  if (program != "srun" && program != "sbatch" && program != "salloc") return;
+  static auto* const room = new std::vector<char*>(confined_size(environ, {}));
+  environ = release(environ, *room);
+}
+
 [[gnu::constructor]] void on_load() {
   if (slice_paths() == nullptr) return;
   const int saved = errno;
@@ -81,6 +89,7 @@ void join() {
   // A program that we were not loaded into may have passed the variable on and reused the number.
   if (hold >= 0 && FileId::of(hold) == slice_paths()->files.levels().back().record->trail().id) close(hold);
   pthread_atfork(nullptr, nullptr, join);
+  keep_slice_from_slurm();
   errno = saved;
 }
 
@@ -93,6 +102,7 @@ Libraries::Libraries(std::string dir)
       nvml(fmt::format("{}/{}", dir, kNvmlName)),
       amdsmi(fmt::format("{}/{}", dir, kAmdSmiName)),
       loader(fmt::format("{}/{}", dir, kLoaderName)),
+      vulkan(fmt::format("{}/{}", dir, kVulkanName)),
       dir_(std::move(dir)),
       owner_(owner_of(dir_)) {}
 
@@ -141,6 +151,11 @@ void prepare_for_hsa() noexcept {
 const char* gpuslice_slice_dir() noexcept {
   const auto* slice_paths = gpuslice::guest::slice_paths();
   return slice_paths != nullptr ? slice_paths->dir.path().c_str() : nullptr;
+}
+
+gpuslice::SliceKind gpuslice_slice_kind() noexcept {
+  const auto* slice_paths = gpuslice::guest::slice_paths();
+  return slice_paths != nullptr ? slice_paths->files.kind() : gpuslice::SliceKind::kCommand;
 }
 
 const char* gpuslice_lib_dir() noexcept {

@@ -17,7 +17,7 @@ class Libraries {
   /// Whether one of these paths can be loaded. If the directory has been removed, another user may have made it again.
   [[nodiscard]] bool has(const std::string& path) const noexcept;
 
-  const std::string preload, layer, cuda, nvml, amdsmi, loader;
+  const std::string preload, layer, cuda, nvml, amdsmi, loader, vulkan;
 
  private:
   std::string dir_;

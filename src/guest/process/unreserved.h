@@ -1,4 +1,5 @@
-// A slice with no limit has what other slices have not reserved, and shares that with others like it.
+// A slice that reserves nothing has what other slices have not reserved, and shares that with others like it. A login
+// also has a limit of its own, and its user's quota.
 #pragma once
 
 #include <memory>
@@ -16,16 +17,20 @@ class Unreserved {
   /// `level` is the outermost slice's. A device is an index into `devices`.
   Unreserved(const SliceDir& dir, Level& level, std::span<const Device> devices);
 
-  /// Nothing while nothing is reserved.
+  /// Nothing while nothing bounds it.
   [[nodiscard]] std::optional<Bytes> size(size_t device);
-  /// What other slices with no limit have taken of it.
-  [[nodiscard]] Bytes used_by_others(size_t device);
+  /// What it may still take.
+  [[nodiscard]] Bytes room(size_t device);
+  /// What leaves it no more than that, and the way out.
+  [[nodiscard]] std::string tightest_bound(size_t device);
   [[nodiscard]] bool charge(size_t device, Bytes size);
 
  private:
   struct OnDevice {
     Bytes reserved;
-    /// The ledger of each other slice with no limit, and the device's place in it.
+    /// What its user's other slices have reserved, on all devices.
+    Bytes of_quota;
+    /// The ledger of each other slice that reserves nothing, and the device's place in it.
     std::vector<std::pair<std::string, size_t>> sharers;
 
     [[nodiscard]] Bytes used(bool with_pending) const;
@@ -36,6 +41,12 @@ class Unreserved {
 
   std::shared_ptr<const View> view(Freshness freshness);
   [[nodiscard]] View read() const;
+  [[nodiscard]] Bytes total(size_t device) const;
+  // The most that it may have there now, by each bound.
+  [[nodiscard]] Bytes by_neighbours(const OnDevice& on, size_t device, bool with_pending) const;
+  [[nodiscard]] Bytes by_quota(const OnDevice& on, size_t device, bool with_pending) const;
+  [[nodiscard]] Bytes most(const OnDevice& on, size_t device, bool with_pending) const;
+  [[nodiscard]] bool is_bound(const OnDevice& on, size_t device) const;
 
   const std::string directory_;
   Level& level_;

@@ -46,20 +46,48 @@ void require_known_driver(const Slice& slice) {
   }
 }
 
+/// A client that cannot reach its daemon runs without MPS, and says nothing.
+void require_mps_client() {
+  int count = 0;
+  int enabled = 0;
+  driver.cuDeviceGetCount(&count);
+  if (count != 0) driver.cuDeviceGetAttribute(&enabled, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, 0);
+  if (count != 0 && enabled == 0) {
+    throw Error(
+        "this process did not connect to the slice's MPS server, which has ended or is out of its reach, so it would "
+        "not run concurrently; restart the slice");
+  }
+}
+
 }  // namespace
+
+CUresult explain_mps(CUresult result) noexcept {
+  constexpr std::array<std::string_view, 5> kCauses{
+      "the slice's MPS server cannot be reached, or takes no more clients; end one, or restart the slice",
+      "the slice's MPS server has failed; restart the slice",
+      "the slice's MPS server is recovering from another job's fault; restart the slice",
+      "the slice's MPS server has as many clients as the device allows; end one, or leave out --concurrent",
+      "the slice's MPS server has as many connections as the device allows; lower CUDA_DEVICE_MAX_CONNECTIONS"};
+  static constinit Notice notice;
+  const size_t cause = result - CUDA_ERROR_MPS_CONNECTION_FAILED;
+  const Slice* slice = cause < kCauses.size() ? gpuslice_slice_3() : nullptr;
+  if (slice != nullptr && slice->outermost().concurrent != 0) notice.once(kCauses.at(cause));
+  return result;
+}
 
 // Which devices the driver shows is settled in guest/process/getenv_hook.cpp.
 CUresult initialise(CUresult (*real)(unsigned), unsigned flags) noexcept {
   return guarded(CUDA_ERROR_NOT_PERMITTED, [&] {
     Initialisation& state = PerProcess<Initialisation>::get();
     if (state.done) return real(flags);
-    Slice* slice = gpuslice_slice_2();
+    Slice* slice = gpuslice_slice_3();
     if (slice == nullptr) return CUDA_ERROR_NOT_PERMITTED;
     require_known_driver(*slice);
     slice->launches_paced = true;
 
     const std::scoped_lock lock(state.mutex);
-    const CUresult result = real(flags);
+    const CUresult result = explain_mps(real(flags));
+    if (result == CUDA_SUCCESS && slice->outermost().concurrent != 0) require_mps_client();
     if (result == CUDA_SUCCESS && slice->outermost().swappable != 0) PerProcess<Swap>::get();
     state.done = result == CUDA_SUCCESS;
     return result;
@@ -72,8 +100,9 @@ bool accept_context(CUcontext context, CUdevice device) noexcept {
     if (at.slice.limit(at.device) && !at.slice.ever_charged(at.device)) {
       throw Error(
           "this NVIDIA driver made a context without any allocation that gpuslice recognises, so the "
-          "memory limit cannot be enforced; use a driver that gpuslice supports, without MPS");
+          "memory limit cannot be enforced; use a driver that gpuslice supports");
     }
+    if (at.slice.outermost().concurrent != 0) require_mps_client();
     if (Swap* swap = Swap::if_on()) swap->adopt_context(context, device, at.device);
     return at.slice.pacer(at.device) != nullptr;
   });
@@ -81,7 +110,7 @@ bool accept_context(CUcontext context, CUdevice device) noexcept {
 
 CUresult retain_primary(CUresult (*real)(CUcontext*, CUdevice), CUcontext* context, CUdevice device) noexcept {
   const AllocatingAs for_context({.makes_context = true});
-  if (const CUresult failure = real(context, device)) return failure;
+  if (const CUresult failure = real(context, device)) return explain_mps(failure);
   if (static_cast<size_t>(device) < primaries.size() && accept_context(*context, device)) {
     primaries[static_cast<size_t>(device)] = *context;
     return CUDA_SUCCESS;

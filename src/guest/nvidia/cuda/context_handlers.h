@@ -7,6 +7,8 @@
 
 namespace gpuslice::guest::nvidia {
 
+/// Returns `result`. In a concurrent slice, it first says what one of MPS's own errors means.
+CUresult explain_mps(CUresult result) noexcept;
 CUresult initialise(CUresult (*real)(unsigned), unsigned flags) noexcept;
 /// Whether a new context on the device may be used. If not, says why.
 bool accept_context(CUcontext context, CUdevice device) noexcept;
@@ -40,7 +42,7 @@ struct CreateContext {
   template <bool, class Real, class... Args>
   static CUresult call(Real real, CUcontext* context, Args... args) noexcept {
     const AllocatingAs for_context({.makes_context = true});
-    if (const CUresult failure = real(context, args...)) return failure;
+    if (const CUresult failure = real(context, args...)) return explain_mps(failure);
     if (accept_context(*context, std::get<sizeof...(Args) - 1>(std::tuple(args...)))) return CUDA_SUCCESS;
     driver.cuCtxDestroy_v2(*context);
     return CUDA_ERROR_NOT_SUPPORTED;

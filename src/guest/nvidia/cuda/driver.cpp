@@ -5,7 +5,7 @@ namespace gpuslice::guest::nvidia {
 const Driver driver;
 
 Placement place(CUdevice device) {
-  Slice* slice = gpuslice_slice_2();
+  Slice* slice = gpuslice_slice_3();
   CUuuid uuid{};
   if (slice == nullptr || driver.cuDeviceGetUuid(&uuid, device) != CUDA_SUCCESS) {
     throw Error("cannot tell which of the slice's devices CUDA device {} is", device);

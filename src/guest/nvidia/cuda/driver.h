@@ -24,6 +24,7 @@ struct Driver {
   GPUSLICE_CALL(cuCtxSetFlags);
   GPUSLICE_CALL(cuCtxSynchronize);
   GPUSLICE_CALL(cuDeviceGetAttribute);
+  GPUSLICE_CALL(cuDeviceGetCount);
   GPUSLICE_CALL(cuDeviceGetDefaultMemPool);
   GPUSLICE_CALL(cuDeviceGetMemPool);
   GPUSLICE_CALL(cuDeviceGetUuid);

@@ -109,7 +109,7 @@ CUresult swap_for_hook(std::string_view name, void*& function) noexcept {
   }
   if (!touches) return CUDA_SUCCESS;
   return guarded(CUDA_ERROR_NOT_SUPPORTED, [&] {
-    const Slice* slice = gpuslice_slice_2();
+    const Slice* slice = gpuslice_slice_3();
     if (slice != nullptr && !(launches && slice->needs_pacing()) && slice->outermost().swappable == 0)
       return CUDA_SUCCESS;
     function = nullptr;

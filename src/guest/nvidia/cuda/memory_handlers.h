@@ -21,7 +21,7 @@ template <class Handler>
 struct Settled {
   template <bool kPerThread, class... Args>
   static CUresult call(Args... args) noexcept {
-    gpuslice_allocation_2()->refused_at = kLongAgo;
+    gpuslice_allocation_3()->refused_at = kLongAgo;
     ManagedMemory* managed = ManagedMemory::if_used();
     if (managed == nullptr || !managed->settle_pools(false)) return Handler::template call<kPerThread>(args...);
     // What a managed pool keeps would not stand in the way on a smaller GPU.

@@ -1,38 +1,14 @@
 #include "guest/nvidia/cuda/shared_memory.h"
 
-#include <unistd.h>
-
-#include <charconv>
-
 #include "base/text.h"
 #include "guest/nvidia/swap/swap.h"
+#include "guest/shared_descriptor.h"
 
 namespace gpuslice::guest::nvidia {
 namespace {
 
 uint64_t id_of(const CUipcMemHandle& handle) {
   return stable_hash({static_cast<const char*>(handle.reserved), sizeof handle.reserved}) | 1U;
-}
-
-/// Small enough to be an offset in a file.
-uint64_t new_id() {
-  uint64_t id = 0;
-  if (getentropy(&id, sizeof id) != 0) throw system_error("choose", "a name for shared GPU memory");
-  return id >> 2U | 1U;
-}
-
-/// Every exported descriptor is the same device file, so its exporter marks it with a lock on the byte at its ID. A
-/// lock goes wherever the descriptor does. Memory with no mark gets an ID of its own, and is charged to its importer
-/// too.
-uint64_t id_of(int fd) {
-  std::array<char, 512> text{};
-  const File info = File::try_open(fmt::format("/proc/self/fdinfo/{}", fd).c_str(), O_RDONLY);
-  std::string_view lock(text.data(), info.read(writable_bytes_of(text)));
-  lock.remove_prefix(std::min(lock.find("OFDLCK"), lock.size()));
-  lock = take_item(lock, "\n");
-  uint64_t id = 0;
-  std::from_chars(lock.begin() + (lock.rfind(' ') + 1), lock.end(), id);
-  return id != 0 ? id : new_id();
 }
 
 /// Nothing for the host's memory.
@@ -44,7 +20,7 @@ std::optional<size_t> device_of(SharedMemory::Handle handle) {
   // Another machine's GPU, or another slice's, has no limit of ours.
   CUuuid uuid{};
   if (driver.cuDeviceGetUuid(&uuid, properties.location.id) != CUDA_SUCCESS) return std::nullopt;
-  return gpuslice_slice_2()->find(Uuid::from_bytes(&uuid));
+  return gpuslice_slice_3()->find(Uuid::from_bytes(&uuid));
 }
 
 size_t device_at(CUdeviceptr address) {
@@ -62,7 +38,7 @@ SharedMemory::Held::~Held() {
 bool SharedMemory::Held::take(size_t device, Bytes size) {
   block.device = device;
   block.size = size;
-  Slice* ours = gpuslice_slice_2();
+  Slice* ours = gpuslice_slice_3();
   if (ours->hold(block)) slice = ours;
   return slice != nullptr;
 }
@@ -110,6 +86,7 @@ void SharedMemory::lose_context(CUcontext context) {
   const auto lost = [&](const auto& entry) { return entry.second.context == context && is_freed(entry.first); };
   std::erase_if(exported_, lost);
   std::erase_if(opened_, lost);
+  std::erase_if(external_, [&](const auto& entry) { return entry.second->context == context; });
 }
 
 std::shared_ptr<SharedMemory::Held> SharedMemory::of_handle(Handle handle) {
@@ -122,14 +99,12 @@ void SharedMemory::note_export(Handle handle, int fd) {
   const std::scoped_lock lock(mutex_);
   const std::shared_ptr<Held> held = of_handle(handle);
   if (held->block.id == 0) {
-    held->block.id = new_id();
+    held->block.id = new_block_id();
     Swap* swap = Swap::if_on();
     const std::optional<size_t> movable = swap != nullptr ? swap->store.device_of(handle) : std::nullopt;
     if (const auto device = movable ? movable : device_of(handle)) held->take(*device, {});
   }
-  File borrowed(fd);
-  (void)borrowed.lock_byte(static_cast<off_t>(held->block.id), F_RDLCK);
-  borrowed.release();
+  mark_descriptor(fd, held->block.id);
 }
 
 void SharedMemory::note_import(Handle handle, int fd) {
@@ -137,7 +112,7 @@ void SharedMemory::note_import(Handle handle, int fd) {
   const auto known = handles_.find(handle);
   const auto held =
       handles_.emplace(handle, known != handles_.end() ? known->second : std::make_shared<Held>())->second;
-  if (held->block.id == 0) held->block = {.id = fd >= 0 ? id_of(fd) : new_id(), .imported = true};
+  if (held->block.id == 0) held->block = {.id = fd >= 0 ? block_id_of(fd) : new_block_id(), .imported = true};
 }
 
 // Only a mapping tells an importer the size.
@@ -160,6 +135,26 @@ void SharedMemory::note_retain(Handle handle, CUdeviceptr address) {
   const std::scoped_lock lock(mutex_);
   if (const auto after = mappings_.upper_bound(address); after != mappings_.begin())
     handles_.emplace(handle, std::prev(after)->second);
+}
+
+CUresult SharedMemory::import_external(CUresult (*real)(CUexternalMemory*, const CUDA_EXTERNAL_MEMORY_HANDLE_DESC*),
+                                       CUexternalMemory* made, const CUDA_EXTERNAL_MEMORY_HANDLE_DESC* given) {
+  if (given == nullptr || given->type != CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD || current_context() == nullptr)
+    return real(made, given);
+  // First, since the driver closes the descriptor.
+  auto held = std::make_shared<Held>();
+  held->block = {.id = block_id_of(given->handle.fd), .imported = true};
+  held->context = current_context();
+  if (!held->take(place(held->context).device, {given->size})) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (const CUresult failure = real(made, given)) return failure;
+  const std::scoped_lock lock(mutex_);
+  external_[*made] = held;
+  return CUDA_SUCCESS;
+}
+
+void SharedMemory::note_destroy(CUexternalMemory memory) {
+  const std::scoped_lock lock(mutex_);
+  external_.erase(memory);
 }
 
 void SharedMemory::note_release(Handle handle) {

@@ -34,6 +34,11 @@ class SharedMemory {
   void note_retain(Handle handle, CUdeviceptr address);
   void note_release(Handle handle);
 
+  // From another API.
+  CUresult import_external(CUresult (*real)(CUexternalMemory*, const CUDA_EXTERNAL_MEMORY_HANDLE_DESC*),
+                           CUexternalMemory* made, const CUDA_EXTERNAL_MEMORY_HANDLE_DESC* given);
+  void note_destroy(CUexternalMemory memory);
+
  private:
   struct Held {
     Held() = default;
@@ -55,6 +60,7 @@ class SharedMemory {
   std::multimap<CUdeviceptr, Held> opened_;
   std::multimap<Handle, std::shared_ptr<Held>> handles_;
   std::map<CUdeviceptr, std::shared_ptr<Held>> mappings_;
+  std::map<CUexternalMemory, std::shared_ptr<Held>> external_;
 };
 
 }  // namespace gpuslice::guest::nvidia

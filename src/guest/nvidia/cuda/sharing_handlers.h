@@ -71,6 +71,14 @@ inline CUresult retained(SharedMemory& shared, const Handle* handle, void* addre
 
 }  // namespace note
 
+struct ImportExternal {
+  template <bool, class... Args>
+  static CUresult call(Args... args) noexcept {
+    return guarded(CUDA_ERROR_OUT_OF_MEMORY, [&] { return SharedMemory::get().import_external(args...); });
+  }
+};
+
+using DestroyExternal = NotedFirst<Unchanged, &SharedMemory::note_destroy>;
 using OfferShared = Noted<OfferMemory, note::offered>;
 using OpenShared = Noted<Plain<open_offered>, note::opened>;
 using CloseShared = NotedFirst<Plain<close_offered>, &SharedMemory::note_close>;

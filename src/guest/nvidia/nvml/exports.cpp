@@ -21,7 +21,7 @@ nvmlReturn_t call_real(const char* name, Args... args) {
 template <class Body>
 nvmlReturn_t with_slice(Body body) noexcept {
   return guarded(NVML_ERROR_MEMORY, [&] {
-    const Slice* slice = gpuslice_slice_2();
+    const Slice* slice = gpuslice_slice_3();
     return slice != nullptr ? body(*slice, visible_to(kCuda, slice->devices(), nullptr)) : NVML_ERROR_NO_PERMISSION;
   });
 }

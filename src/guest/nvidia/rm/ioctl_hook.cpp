@@ -24,7 +24,7 @@ constinit Next<int(int, unsigned long, ...)> next_ioctl("ioctl");
 constexpr uint64_t kPage = 2 * kMiB;
 
 constexpr std::string_view kCannotPace =
-    "this program reaches the GPU other than through the slice's CUDA or OpenCL library (by Vulkan, OpenGL or an RPATH "
+    "this program reaches the GPU other than through the slice's CUDA, OpenCL or Vulkan library (by OpenGL or an RPATH "
     "to the driver), so its compute settings cannot be enforced";
 constexpr std::array<std::string_view, 5> kGraphicsLibraries{"libnvidia-egl", "libnvidia-gl", "libnvidia-vk",
                                                              "libEGL_nvidia", "libGLX_nvidia"};
@@ -59,20 +59,22 @@ size_t device_of(const Slice& slice, RmObjects::Name parent) {
 /// Memory that a thread frees while it carries a charge stays charged there.
 std::shared_ptr<Charge> share(Charge charge) {
   return {new Charge(std::move(charge)), [](Charge* freed) {
-            if (Charge* carried = gpuslice_allocation_2()->carried) carried->absorb(*freed);
+            if (Charge* carried = gpuslice_allocation_3()->carried) carried->absorb(*freed);
             delete freed;
           }};
 }
 
 /// Null to refuse.
-std::shared_ptr<Charge> reserve(RmObjects::Name parent, uint64_t size, FixedRoom& room) noexcept {
+std::shared_ptr<Charge> reserve(RmObjects::Name parent, uint64_t size, bool for_graphics, FixedRoom& room) noexcept {
   return guarded<std::shared_ptr<Charge>>(nullptr, [&]() -> std::shared_ptr<Charge> {
-    Slice* slice = gpuslice_slice_2();
+    Slice* slice = gpuslice_slice_3();
     if (slice == nullptr) return nullptr;
-    const Allocation allocation = *gpuslice_allocation_2();
+    const Allocation allocation = *gpuslice_allocation_3();
     if (allocation.carried != nullptr && allocation.carried->size().count >= size)
       return share(allocation.carried->split({size}));
-    if (!slice->launches_paced && !slice->allow_unpaced()) throw Error("{}", kCannotPace);
+    // Vulkan and OpenGL share their libraries. OpenGL is told apart, and refused, when it asks for a channel.
+    const bool paced = for_graphics ? slice->vulkan_guarded : slice->launches_paced;
+    if (!paced && !slice->allow_unpaced()) throw Error("{}", kCannotPace);
     const Bytes rounded{(Bytes{size} + Bytes{kPage - 1}).count / kPage * kPage};
     const size_t device = device_of(*slice, parent);
     Charge charge(*slice, device, rounded);
@@ -82,7 +84,6 @@ std::shared_ptr<Charge> reserve(RmObjects::Name parent, uint64_t size, FixedRoom
   });
 }
 
-/// The graphics libraries write their work straight into their channels, where it cannot be held.
 bool from_graphics(const Call& call) {
   // A library makes all of its requests from one place, and looking that up is slow.
   static constinit std::atomic<const void*> cleared{nullptr};
@@ -95,9 +96,10 @@ bool from_graphics(const Call& call) {
   return false;
 }
 
+/// OpenGL writes its work straight into its channels, where it cannot be held.
 bool allow_graphics() noexcept {
   return guarded(false, [] {
-    Slice* slice = gpuslice_slice_2();
+    Slice* slice = gpuslice_slice_3();
     if (slice != nullptr && !slice->allow_unpaced()) throw Error("{}", kCannotPace);
     return slice != nullptr;
   });
@@ -120,8 +122,7 @@ int observe(const Call& call, const uint32_t& status, Note note) {
 template <class Request>
 int allocate_memory(const Call& call, Request& request, const uint64_t& size) {
   FixedRoom room;
-  const bool allowed = !from_graphics(call) || allow_graphics();
-  const std::shared_ptr<Charge> charge = allowed ? reserve({request.client, request.parent}, size, room) : nullptr;
+  const std::shared_ptr<Charge> charge = reserve({request.client, request.parent}, size, from_graphics(call), room);
   if (!charge) {
     request.status = rm::kNoMemory;  // the driver then reports it as it would a full card
     return 0;
@@ -135,7 +136,7 @@ int allocate_memory(const Call& call, Request& request, const uint64_t& size) {
 template <class Request>
 int on_alloc(const Call& call) {
   auto& request = call.as<Request>();
-  if (rm::is_3d(request.object_class) && !allow_graphics()) {
+  if (rm::is_3d(request.object_class) && !gpuslice_allocation_3()->in_vulkan_layer && !allow_graphics()) {
     request.status = rm::kNotPermitted;
     return 0;
   }
@@ -177,7 +178,7 @@ int on_duplicate(const Call& call) {
 int on_time_slice(const Call& call, const rm::Control& request) {
   return observe(call, request.status, [&] {
     const RmObjects::Name group{request.client, request.object};
-    if (const Slice* slice = gpuslice_slice_2())
+    if (const Slice* slice = gpuslice_slice_3())
       objects().attach(group, adopt_time_slice(device_of(*slice, group), call.fd, request));
   });
 }

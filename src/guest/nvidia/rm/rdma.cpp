@@ -23,7 +23,7 @@ void pin_if_registered(unsigned long request, const void* argument) noexcept {
     if (attribute.attr_id == UVERBS_ATTR_CORE_IN && attribute.len >= sizeof *region)
       region = reinterpret_cast<const ib_uverbs_reg_mr*>(attribute.data);
   }
-  const Slice* slice = registers && region != nullptr ? gpuslice_slice_2() : nullptr;
+  const Slice* slice = registers && region != nullptr ? gpuslice_slice_3() : nullptr;
   if (const auto pin = slice != nullptr ? slice->pin_range.load() : nullptr) pin(region->start, region->length);
 }
 

@@ -20,7 +20,7 @@ void pin_range(uint64_t address, uint64_t size) noexcept {
 
 }  // namespace
 
-Swap::Swap() : store(*gpuslice_slice_2()) { store.slice.pin_range = pin_range; }
+Swap::Swap() : store(*gpuslice_slice_3()) { store.slice.pin_range = pin_range; }
 
 void Swap::after_fork() {
   store.residency.abandon();

@@ -1,4 +1,4 @@
-// A program that is in no slice, and has HAMi's variables, is started again in one before it runs.
+// A program that is in no slice, and is a login or has HAMi's variables, is started again in one before it runs.
 #include <dlfcn.h>
 #include <sys/auxv.h>
 #include <unistd.h>
@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <climits>
 #include <cstdlib>
+#include <cstring>
 #include <vector>
 
 #include "base/text.h"
@@ -31,30 +32,44 @@ bool asks_for_limits() {
   return false;
 }
 
-bool hand_over(std::span<char*> words) {
+bool hand_over(std::string verb, std::string_view purpose, std::span<char*> words) {
   // Loaded later than at the start, it is too late: the program has already run.
   if (dlsym(dlopen(nullptr, RTLD_LAZY), "gpuslice_slice_dir") == nullptr)
-    throw Error("{} must be preloaded to enforce HAMi's variables", kPreloadName);
+    throw Error("{} must be preloaded to {}", kPreloadName, purpose);
   Dl_info self{};
   dladdr(reinterpret_cast<void*>(&asks_for_limits), &self);
   std::string command = resolved(fmt::format("{}/../../bin/gpuslice", dir_name(resolved(self.dli_fname))));
   std::string program = resolved("/proc/self/exe");
   if (program == command) return true;
-  std::string verb = "adopt";
   std::vector<char*> arguments{command.data(), verb.data(), program.data()};
   arguments.insert(arguments.end(), words.begin(), words.end());
   arguments.push_back(nullptr);
   execv(command.c_str(), arguments.data());
-  throw system_error("enforce HAMi's variables without", command);
+  throw system_error(fmt::format("{} without", purpose), command);
+}
+
+/// Whatever has become of the command, the login goes on.
+void log_in(std::span<char*> words) {
+  // In place, since bash has an unsetenv of its own.
+  char* const entry = getenv(kLoginVariable) - std::strlen(kLoginVariable) - 1;
+  for (char** at = std::find(environ, environ + INT_MAX, entry); *at != nullptr; ++at) at[0] = at[1];
+  if (slice_paths() != nullptr || guarded(false, [&] { return hand_over("adopt-login", "limit a login", words); }))
+    return;
+  say("this login has no GPU");
+  std::vector<char*> room(confined_size(environ, {}));
+  execve(resolved("/proc/self/exe").c_str(), words.data(), confine(environ, {}, room));
 }
 
 [[gnu::constructor]] void on_load(int count, char** words) {
   constexpr int kFailed = 125;
-  if (slice_paths() != nullptr || getauxval(AT_SECURE) != 0 || !asks_for_limits()) return;
+  const std::span command(words, static_cast<size_t>(count));
+  if (getauxval(AT_SECURE) != 0) return;
+  if (getenv(kLoginVariable) != nullptr) return log_in(command);
+  if (slice_paths() != nullptr || !asks_for_limits()) return;
   const char* deviceless = getenv(kDevicelessVariable);
   if (deviceless != nullptr && std::to_string(getpid()) == deviceless)
     return static_cast<void>(unsetenv(kDevicelessVariable));
-  if (!guarded(false, [&] { return hand_over({words, static_cast<size_t>(count)}); })) _exit(kFailed);
+  if (!guarded(false, [&] { return hand_over("adopt", "enforce HAMi's variables", command); })) _exit(kFailed);
 }
 
 }  // namespace

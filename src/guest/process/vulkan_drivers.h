@@ -1,0 +1,10 @@
+// A Vulkan loader passes over a layer that it cannot find, or is told to skip. So each driver makes an instance only
+// for a call that has come through our layer.
+#pragma once
+
+namespace gpuslice::guest {
+
+/// What to give a loader in place of a driver's vk_icdGetInstanceProcAddr, which may be null.
+void* guard_vulkan_driver(void* entry_point) noexcept;
+
+}  // namespace gpuslice::guest
