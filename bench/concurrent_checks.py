@@ -4,9 +4,11 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from statistics import median
+from unittest.mock import patch
 
 from cost_checks import limits_held
 from rig import Rig
@@ -60,21 +62,33 @@ def concurrent(rig: Rig) -> Json:
     return rows | {"gpuslice": _totals(rig, rig.gpuslice, alone)}
 
 
-def sm_share(rig: Rig) -> Json:
-    """A server beside training that has half of the multiprocessors. Both are concurrent."""
+def _beside_half(rig: Rig, gpuslice: str | None, training_alone: Callable[[], float]) -> Json:
     with ExitStack() as stack:
-        bare = stack.enter_context(rig.torch_worker(None))
-        shares = [{}, {"sm_share": "50%"}]
-        sliced = [stack.enter_context(rig.torch_worker(rig.gpuslice, concurrent=None, **own)) for own in shares]
-        jobs = list(zip(sliced, PAIR, strict=True))
-        warm_up([(bare, PAIR[1]), *jobs])
-        training_alone = together([(bare, PAIR[1])], rig.seconds / 2, 0.1)[0].rate()
+        workers = [stack.enter_context(rig.torch_worker(gpuslice, concurrent=None))]
+        with patch.dict(os.environ, {} if gpuslice else {"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": "50"}):
+            workers.append(stack.enter_context(rig.torch_worker(gpuslice, concurrent=None, sm_share="50%")))
+        jobs = list(zip(workers, PAIR, strict=True))
+        warm_up(jobs)
         rounds = []
         for _ in range(rig.rounds):  # in the server's own process, since an eager one's speed differs between them
             [alone], (server, training) = together(jobs[:1], rig.seconds / 2, 0.1), together(jobs, rig.seconds / 2, 0.2)
             p99 = server.latency_ms(0.99) / alone.latency_ms(0.99)
-            rounds.append((server.mean_ms() / alone.mean_ms(), p99, 100 * training.rate() / training_alone))
+            rounds.append((server.mean_ms() / alone.mean_ms(), p99, 100 * training.rate() / training_alone()))
     return {key: round(median(row[i] for row in rounds), 2) for i, key in enumerate(("mean", "p99", "keeps"))}
+
+
+def sm_share(rig: Rig) -> Json:
+    """A server beside training that has half of the multiprocessors."""
+    with rig.torch_worker(None) as bare:
+
+        @cache
+        def training_alone() -> float:
+            warm_up([(bare, PAIR[1])])
+            return together([(bare, PAIR[1])], rig.seconds / 2, 0.1)[0].rate()
+
+        rows = {"gpuslice": _beside_half(rig, rig.gpuslice, training_alone)}
+    with _plain_mps():
+        return rows | {"mps": _beside_half(rig, None, training_alone)}
 
 
 def concurrent_cost(rig: Rig) -> Json:

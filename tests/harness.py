@@ -181,7 +181,8 @@ class Machine:
 
     def own_variables(self):
         """Those that lead a program to this machine's state and drivers."""
-        return {name: value for name, value in self.environment.items() if os.environ.get(name) != value}
+        changed = {name: value for name, value in self.environment.items() if os.environ.get(name) != value}
+        return {name: value for name, value in changed.items() if name != "PYTEST_CURRENT_TEST"}
 
     def compile(self, name, source, *flags):
         """From C."""

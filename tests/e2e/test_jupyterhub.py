@@ -69,7 +69,6 @@ c.Spawner.environment = {people.own_variables() | {"PATH": f"{home}:{path}"}!r}
         shown = {}
         while len(shown) < 2:
             message = json.loads(channel.recv())
-            print(message["msg_type"], message["content"], message["parent_header"].get("msg_id"))
             if message["msg_type"] == "stream" and message["parent_header"]["msg_id"] == "1":
                 shown[message["content"]["name"]] = message["content"]["text"]
         channel.close()

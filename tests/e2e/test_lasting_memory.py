@@ -45,6 +45,13 @@ EXPORTS = {
     must(cuda.cuIpcGetMemHandle(byref(handle := IpcHandle()), allocate(SIZE)))
     socket.send_fds(peer, [bytes(handle)], [0])
     """,
+    "pool": """
+    pool = out(c_void_p, cuda.cuMemPoolCreate, (c_int * 22)(1, 1, 1, 0))
+    address = attempt(cuda.cuMemAllocFromPoolAsync, SIZE, pool, None)
+    must(cuda.cuCtxSynchronize())
+    fd = out(c_int, cuda.cuMemPoolExportToShareableHandle, pool, 1, c_uint64(0)).value
+    socket.send_fds(peer, [bytes(out(IpcHandle, cuda.cuMemPoolExportPointer, address))], [fd])
+    """,
     "descriptor": """
     handle = attempt(cuda.cuMemCreate, SIZE, (c_int * 8)(1, 1, 1, 0), c_uint64(0))
     socket.send_fds(peer, [b"x"], [out(c_int, cuda.cuMemExportToShareableHandle, handle, 1, c_uint64(0)).value])
@@ -55,6 +62,12 @@ IMPORTS = {
     address = out(c_uint64, cuda.cuIpcOpenMemHandle_v2, IpcHandle.from_buffer_copy(data), 1)
     print(); input()
     must(cuda.cuIpcCloseMemHandle(address))
+    """,
+    "pool": """
+    pool = out(c_void_p, cuda.cuMemPoolImportFromShareableHandle, c_void_p(fd), 1, c_uint64(0))
+    address = out(c_uint64, cuda.cuMemPoolImportPointer, pool, data)
+    print(); input()
+    must(cuda.cuMemFree_v2(address))
     """,
     "descriptor": """
     handle = out(c_uint64, cuda.cuMemImportFromShareableHandle, c_void_p(fd), 1)
@@ -70,7 +83,7 @@ IMPORTS = {
 @pytest.mark.parametrize("swap", ["", "--swap"])
 @pytest.mark.parametrize("way", EXPORTS)
 def test_shared_memory_is_charged_once_for_as_long_as_anyone_has_it(cuda, pytestconfig, way, swap):
-    if (way, swap) == ("ipc", "") and not pytestconfig.getoption("--real-gpu"):
+    if (way == "pool" or (way, swap) == ("ipc", "")) and not pytestconfig.getoption("--real-gpu"):
         pytest.skip("the test driver has no IPC handles of its own")
     start = START + "    SIZE = 2048 * MIB\n"
     exporter = start + "    peer = socket.socket(fileno=0)" + EXPORTS[way] + "peer.recv(1)"

@@ -86,3 +86,24 @@ def test_amdsmi_shows_the_slice(hsa):
         print(handles[: count.value], total.value)
     """
     assert hsa.run("--device 1 --memory 1G", python(program)) == f"[2] {GIB}\n"
+
+
+def test_shared_memory_is_charged_once_for_as_long_as_anyone_has_it(hsa):
+    if hsa.rocr == "5.2":
+        pytest.skip("only tables of version 2 are extended")
+    program = """
+        from hsa import *
+        block, handle, view = allocate(pools(agents()[-1])[0], 100), (c_uint32 * 8)(), c_void_p()
+        must(hsa.hsa_amd_ipc_memory_create(block, c_size_t(100 * MIB), handle))
+        must(hsa.hsa_amd_ipc_memory_attach(handle, c_size_t(100 * MIB), 0, None, byref(view)))
+        for step in (lambda: hsa.hsa_amd_memory_pool_free(block), lambda: hsa.hsa_amd_ipc_memory_detach(view), int):
+            print(), input(), must(step())
+    """
+    process = hsa.start(
+        "--name a --device 0 --memory 150M", python(program), variables={"HSA_ENABLE_IPC_MODE_LEGACY": "1"}
+    )
+    for mib in (100, 100, 0):
+        process.line()
+        assert hsa.use("a")["memory_used_bytes"] == mib * 2**20
+        process.tell()
+    process.finish()

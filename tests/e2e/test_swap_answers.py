@@ -46,3 +46,19 @@ def test_memory_that_is_registered_with_a_network_card_stays_put(cuda):
     cuda.gpuslice("suspend", "a")
     eventually(lambda: cuda.use("a")["memory_swapped_bytes"] == 64 * MIB)
     assert cuda.use("a")["memory_fixed_bytes"] >= 64 * MIB
+
+
+@pytest.mark.real_gpu_only
+def test_batched_and_array_copies_end_where_an_allocation_does(cuda):
+    program = """
+        from gpu import *
+        use()
+        block, other, on = allocate(4096), allocate(MIB), stream()
+        array = out(c_void_p, cuda.cuArrayCreate_v2, (c_uint64 * 3)(8192, 0, 1 | 1 << 32))
+        for size in map(c_size_t, (4096, 8192)):
+            lists = byref(block), byref(other), byref(size), c_size_t(1), (c_int * 6)(1), byref(c_size_t()), c_size_t(1)
+            print(cuda.cuMemcpyBatchAsync_v2(*lists, on), cuda.cuMemcpyDtoA_v2(array, c_size_t(0), block, size))
+            print(cuda.cuMemcpyAtoD_v2(block, array, c_size_t(0), size))
+    """
+    plain, swappable = (cuda.run(f"--memory 2G {flag}", python(program)) for flag in ("", "--swap"))
+    assert (plain.split()[:3], swappable) == (["0"] * 3, plain)

@@ -115,7 +115,7 @@ def test_work_behind_a_timeline_that_is_signalled_later_is_neither_held_nor_char
     job.line()
     assert vulkan.use("a")["device_seconds"] < 0.5
     job.tell(), job.finish()
-    assert "not held" not in job.errors_text
+    assert not re.search("not held|cannot be enforced", job.errors_text)
 
 
 @lavapipe
@@ -178,4 +178,4 @@ def test_a_trace_has_its_calls_and_its_work(vulkan):
 def test_check(vulkan):
     checks = json.loads(vulkan.spawn([vulkan.binary, "check", "--json", "--api", "vulkan"]).communicate()[0])["checks"]
     results = {each["check"]: each["result"] for each in checks}
-    assert [results[name] for name in ("uuid_in_slice", "size", "limit", "cap", "priority")] == ["pass"] * 5, checks
+    assert [results.get(name) for name in ("uuid_in_slice", "size", "limit", "cap", "priority")] == ["pass"] * 5, checks

@@ -1,7 +1,9 @@
 // All memory is the host's, and takes no room until it is touched.
 #include <sys/mman.h>
 
+#include <array>
 #include <cstdlib>
+#include <cstring>
 #include <map>
 #include <mutex>
 #include <vector>
@@ -89,6 +91,22 @@ API hsaKmtQueryPointerInfo(const void* Pointer, HsaPointerInfo* PointerInfo) {
   PointerInfo->NMappedNodes = static_cast<uint32_t>(block->mapped_on.size());
   PointerInfo->MappedNodes = block->mapped_on.data();
   return HSAKMT_STATUS_SUCCESS;
+}
+
+API hsaKmtShareMemory(void* MemoryAddress, HSAuint64 SizeInBytes, HsaSharedMemoryHandle* SharedMemoryHandle) {
+  const std::scoped_lock lock(mutex);
+  const std::array<uint64_t, 4> fields{reinterpret_cast<uint64_t>(MemoryAddress), SizeInBytes,
+                                       containing(MemoryAddress)->info.Node};
+  std::memcpy(SharedMemoryHandle, fields.data(), sizeof fields);
+  return HSAKMT_STATUS_SUCCESS;
+}
+
+/// The contents are not shared.
+API hsaKmtRegisterSharedHandle(const HsaSharedMemoryHandle* SharedMemoryHandle, void** MemoryAddress,
+                               HSAuint64* SizeInBytes) {
+  std::array<uint64_t, 4> fields{};
+  std::memcpy(fields.data(), SharedMemoryHandle, sizeof fields);
+  return hsaKmtAllocMemory(static_cast<HSAuint32>(fields[2]), *SizeInBytes = fields[1], {}, MemoryAddress);
 }
 
 API hsaKmtExportDMABufHandle(void* /*address*/, HSAuint64 /*size*/, int* fd, HSAuint64* offset) {

@@ -25,6 +25,10 @@ hsa_status_t vmem_handle_release(Handle handle);
 hsa_status_t vmem_map(void* address, size_t size, size_t offset, Handle handle, uint64_t flags);
 hsa_status_t vmem_unmap(void* address, size_t size);
 hsa_status_t vmem_retain_alloc_handle(Handle* handle, void* address);
+decltype(hsa_amd_ipc_memory_create) ipc_memory_create;
+decltype(hsa_amd_ipc_memory_attach) ipc_memory_attach;
+decltype(hsa_amd_ipc_memory_detach) ipc_memory_detach;
+decltype(hsa_amd_pointer_info) pointer_info;
 /// Shutting the runtime down frees all that it handed out.
 void forget_memory();
 

@@ -20,6 +20,8 @@ constexpr Duration kSignalLifetime = 1s;
 /// So a program that is signalled all the time overruns by a fortieth at most.
 constexpr Duration kGrace = 250ms;
 constexpr Duration kGraceInterval = 10s;
+/// Each look reads every entry. So many processes that rest under a cap look less often, or they would fill a core.
+constexpr Duration kRestForEach = 1ms;
 
 uint64_t scheduled_as(const Record& record) {
   return record.concurrent != 0 ? SchedEntry::kConcurrent | record.user : record.id;
@@ -189,7 +191,9 @@ void DevicePacer::reckon_share(Time now) {
 void DevicePacer::replan(Time now, bool wants) {
   if (people_ && now - reckoned_at_ >= sched::kPersonPeriod) reckon_share(now);
   const auto quiet = [now](const SchedEntry& other) { return sched::near(now, other) && !sched::live(now, other); };
-  scheduler_.decide(now, table_.read_living(quiet), inputs(now, wants));
+  const std::span<const SchedEntry> others = table_.read_living(quiet);
+  neighbours_ = static_cast<int>(others.size());
+  scheduler_.decide(now, others, inputs(now, wants));
   // A dozing process's plan goes stale, so its next launch must ask.
   const Counting counting = dozing_ ? Counting::kAll : plan_.counting;
   if (counting != counting_) counting_ = counting;
@@ -271,6 +275,8 @@ Duration DevicePacer::stall(Time now) const {
 }
 
 Duration DevicePacer::pause(const Queue& queue, Duration held) const {
+  if (plan_.bound.holds() && plan_.bound.reason == "cap")
+    return std::clamp(kRestForEach * neighbours_, sched::kHeartbeat, Meter::kCapMemory / 2);
   if (plan_.bound.holds()) return sched::kHeartbeat;
   const Duration expected = queue.backlog.guessing() ? held / 2 : queue.backlog.remaining() - plan_.bound.in_flight / 2;
   return std::clamp(expected, sched::kShortestPause, sched::kLongestPause);

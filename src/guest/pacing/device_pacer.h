@@ -78,6 +78,7 @@ class DevicePacer final : public Pacer {
   SchedEntry published_;
   Time table_checked_at_ = kLongAgo;
   int waiters_ = 0;
+  int neighbours_ = 0;
   Time wanted_at_ = kLongAgo;
   Time grace_from_ = kLongAgo;
   Time launched_at_ = kLongAgo;

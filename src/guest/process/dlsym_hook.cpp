@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 
 #include <atomic>
-#include <cstring>
+#include <string_view>
 
 #include "guest/boundary.h"
 #include "guest/process/vulkan_drivers.h"
@@ -23,8 +23,8 @@ constinit std::atomic<LookUp> next_dlsym{nullptr};
 GPUSLICE_HOOK(void*, dlsym, void* library, const char* name) {
   LookUp next = next_dlsym.load(std::memory_order_relaxed);
   if (next == nullptr) next = find_next();
-  // A sanitizer asks for RTLD_NEXT before its strcmp works.
-  if (library != RTLD_NEXT && library != RTLD_DEFAULT && std::strcmp(name, "vk_icdGetInstanceProcAddr") == 0)
-    return gpuslice::guest::guard_vulkan_driver(next(library, name));
+  // A sanitizer asks for RTLD_NEXT before its strlen works.
+  if (library != RTLD_NEXT && library != RTLD_DEFAULT && std::string_view(name).starts_with("vk_icd"))
+    return gpuslice::guest::guard_vulkan_driver(name, next(library, name));
   return next(library, name);
 }

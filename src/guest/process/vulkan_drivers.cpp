@@ -46,11 +46,13 @@ constexpr std::array<PFN_vkGetInstanceProcAddr, kMostDrivers> guards(std::index_
 
 }  // namespace
 
-void* guard_vulkan_driver(void* entry_point) noexcept {
+void* guard_vulkan_driver(std::string_view name, void* entry_point) noexcept {
   Dl_info driver{};
   if (entry_point == nullptr || slice_paths() == nullptr || dladdr(entry_point, &driver) == 0) return entry_point;
   return guarded<void*>(nullptr, [&] {
+    // At the first of them, since NVIDIA's already allocates as it negotiates.
     if (Slice* slice = gpuslice_slice_3()) slice->vulkan_guarded = true;
+    if (name != "vk_icdGetInstanceProcAddr") return entry_point;
     const uint64_t hash = stable_hash(driver.dli_fname) | 1U;
     for (size_t i = 0; i < kMostDrivers; ++i) {
       uint64_t owner = 0;

@@ -2,9 +2,11 @@
 // for a call that has come through our layer.
 #pragma once
 
+#include <string_view>
+
 namespace gpuslice::guest {
 
-/// What to give a loader in place of a driver's vk_icdGetInstanceProcAddr, which may be null.
-void* guard_vulkan_driver(void* entry_point) noexcept;
+/// What to give a loader in place of one of a driver's entry points, which may be null.
+void* guard_vulkan_driver(std::string_view name, void* entry_point) noexcept;
 
 }  // namespace gpuslice::guest

@@ -25,17 +25,17 @@ LogicalDevice::~LogicalDevice() {
 }
 
 SubmitQueue& LogicalDevice::queue(VkQueue queue) {
-  {
-    const std::shared_lock lock(queues_mutex_);
-    if (const auto known = queues_.find(queue); known != queues_.end()) return *known->second;
-  }
-  auto fresh = std::make_unique<SubmitQueue>(*this, queue);
-  const std::scoped_lock lock(queues_mutex_);
-  return *queues_.try_emplace(queue, std::move(fresh)).first->second;
+  static constinit thread_local Remembered<SubmitQueue> last;
+  return last.get(queue, [&]() -> SubmitQueue& {
+    const std::scoped_lock lock(queues_mutex_);
+    std::unique_ptr<SubmitQueue>& known = queues_[queue];
+    if (!known) known = std::make_unique<SubmitQueue>(*this, queue);
+    return *known;
+  });
 }
 
 std::vector<SubmitQueue*> LogicalDevice::queues() {
-  const std::shared_lock lock(queues_mutex_);
+  const std::scoped_lock lock(queues_mutex_);
   std::vector<SubmitQueue*> all;
   all.reserve(queues_.size());
   for (const auto& [queue, ours] : queues_) all.push_back(ours.get());

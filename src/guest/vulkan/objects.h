@@ -5,7 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <set>
-#include <shared_mutex>
+#include <tuple>
 
 #include "devices/vulkan/census.h"
 #include "guest/per_process.h"
@@ -85,8 +85,29 @@ struct LogicalDevice {
   std::set<VkSemaphore> timelines;
 
  private:
-  std::shared_mutex queues_mutex_;
+  std::mutex queues_mutex_;
   std::map<VkQueue, std::unique_ptr<SubmitQueue>> queues_;
+};
+
+/// How many instances and devices have been. Their handles may then be given out again.
+inline constinit std::atomic<uint64_t> destroyed{0};
+
+/// A thread's last look-up. A lock would add a few percent to a submission.
+template <class Object>
+class Remembered {
+ public:
+  template <class Find>
+  Object& get(const void* handle, Find find) {
+    const uint64_t now = destroyed.load(std::memory_order_acquire);
+    if (handle != handle_ || now != destroyed_)
+      std::tie(object_, handle_, destroyed_) = std::tuple(&find(), handle, now);
+    return *object_;
+  }
+
+ private:
+  const void* handle_ = nullptr;
+  uint64_t destroyed_ = 0;
+  Object* object_ = nullptr;
 };
 
 /// The loader starts each handle with a pointer that an object shares with its children.
@@ -94,9 +115,12 @@ template <class Object>
 class Objects {
  public:
   static Object& of(const void* handle) {
-    Objects& all = PerProcess<Objects>::get();
-    const std::shared_lock lock(all.mutex_);
-    return *all.by_key_.at(key_of(handle));
+    static constinit thread_local Remembered<Object> last;
+    return last.get(handle, [&]() -> Object& {
+      Objects& all = PerProcess<Objects>::get();
+      const std::scoped_lock lock(all.mutex_);
+      return *all.by_key_.at(key_of(handle));
+    });
   }
   static void add(std::unique_ptr<Object> object) {
     Objects& all = PerProcess<Objects>::get();
@@ -107,13 +131,14 @@ class Objects {
   static std::unique_ptr<Object> take(const void* handle) {
     Objects& all = PerProcess<Objects>::get();
     const std::scoped_lock lock(all.mutex_);
+    ++destroyed;
     return std::move(all.by_key_.extract(key_of(handle)).mapped());
   }
 
  private:
   static const void* key_of(const void* handle) { return *static_cast<const void* const*>(handle); }
 
-  std::shared_mutex mutex_;
+  std::mutex mutex_;
   std::map<const void*, std::unique_ptr<Object>> by_key_;
 };
 

@@ -29,7 +29,7 @@ class SubmitQueue final : public Queue {
         real(handle_, static_cast<uint32_t>(batches.size()), batches.data(), ours != nullptr ? ours : theirs);
     if (result != VK_SUCCESS) return give_back(ours), result;
     for (const Info& batch : batches) note_semaphores(batch);
-    unfenced_ = true;
+    unfenced_.store(true, std::memory_order_release);
     if (followed) add_fence(ours, began);
     lock.unlock();
     counted ? device_.pacer.record(*this, work_key(handle_, buffers)) : device_.pacer.passed_by(*this);

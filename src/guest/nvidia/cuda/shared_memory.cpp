@@ -79,6 +79,7 @@ void SharedMemory::note_close(CUdeviceptr address) {
 void SharedMemory::note_free(CUdeviceptr address) {
   const std::scoped_lock lock(mutex_);
   exported_.erase(address);
+  opened_.extract(address);  // what was imported from a pool is freed, not closed
 }
 
 void SharedMemory::lose_context(CUcontext context) {

@@ -1,6 +1,8 @@
 // Handlers that tell SharedMemory of a call, around what a swappable slice does with it.
 #pragma once
 
+#include <bit>
+
 #include "guest/nvidia/cuda/context_handlers.h"
 #include "guest/nvidia/cuda/shared_memory.h"
 #include "guest/nvidia/swap/handlers.h"
@@ -46,6 +48,18 @@ inline CUresult opened(SharedMemory& shared, const CUdeviceptr* address, CUipcMe
   return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
+// A pool's data for a pointer serves as an IPC handle does.
+inline CUresult offered_from_pool(SharedMemory& shared, const CUmemPoolPtrExportData* data, CUdeviceptr address) {
+  return shared.note_export(std::bit_cast<CUipcMemHandle>(*data), address), CUDA_SUCCESS;
+}
+
+inline CUresult opened_from_pool(SharedMemory& shared, const CUdeviceptr* address, CUmemoryPool /*pool*/,
+                                 const CUmemPoolPtrExportData* data) {
+  if (shared.note_open(std::bit_cast<CUipcMemHandle>(*data), *address)) return CUDA_SUCCESS;
+  driver.cuMemFree_v2(*address);
+  return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
 inline CUresult exported(SharedMemory& shared, void* made, Handle handle, CUmemAllocationHandleType type,
                          unsigned long long /*flags*/) {
   return shared.note_export(handle, type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ? *static_cast<int*>(made) : -1),
@@ -81,6 +95,8 @@ struct ImportExternal {
 using DestroyExternal = NotedFirst<Unchanged, &SharedMemory::note_destroy>;
 using OfferShared = Noted<OfferMemory, note::offered>;
 using OpenShared = Noted<Plain<open_offered>, note::opened>;
+using OfferFromPool = Noted<Unchanged, note::offered_from_pool>;
+using OpenFromPool = Noted<Unchanged, note::opened_from_pool>;
 using CloseShared = NotedFirst<Plain<close_offered>, &SharedMemory::note_close>;
 using ExportShared = Noted<FixHandle<1>, note::exported>;
 using ImportShared = Noted<Unchanged, note::imported>;

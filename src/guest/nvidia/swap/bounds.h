@@ -28,11 +28,27 @@ struct Bounded : Handler {
     const size_t extent = count == 3 ? span(sizes[1] * kUnit, sizes[2], sizes[0]) : sizes[0] * kUnit;
     const auto check = [&]<class T>(T argument) {
       if constexpr (std::is_same_v<T, CUdeviceptr>) return heaps.overruns(argument, extent);
-      if constexpr (std::is_same_v<T, const CUDA_MEMCPY2D*> || std::is_same_v<T, const CUDA_MEMCPY3D*>)
-        return argument != nullptr && box_overruns(heaps, *argument);
+      if constexpr (requires { argument->WidthInBytes; }) return argument != nullptr && box_overruns(heaps, *argument);
       return false;
     };
     return (check(args) || ...);
+  }
+
+  template <class... Rest>
+  static bool overruns(Heaps& heaps, CUdeviceptr* to, CUdeviceptr* from, size_t* sizes, size_t count,
+                       Rest... /*rest*/) {
+    for (size_t i = 0; to != nullptr && from != nullptr && sizes != nullptr && i < count; ++i) {
+      if (heaps.overruns(to[i], sizes[i]) || heaps.overruns(from[i], sizes[i])) return true;
+    }
+    return false;
+  }
+
+  // To an array and from one, whose offset is no size.
+  static bool overruns(Heaps& heaps, CUarray /*to*/, size_t /*offset*/, CUdeviceptr from, size_t size) {
+    return heaps.overruns(from, size);
+  }
+  static bool overruns(Heaps& heaps, CUdeviceptr to, CUarray /*from*/, size_t /*offset*/, size_t size) {
+    return heaps.overruns(to, size);
   }
 
   static size_t span(size_t width, size_t rows, size_t pitch) {
