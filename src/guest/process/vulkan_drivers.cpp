@@ -12,10 +12,14 @@ namespace {
 
 constexpr size_t kMostDrivers = 32;
 
+using Negotiate = VkResult (*)(uint32_t* version);
+constexpr std::string_view kNegotiate = "vk_icdNegotiateLoaderICDInterfaceVersion";
+
 /// A driver that is unloaded and loaded again keeps its slot.
 struct Slot {
   std::atomic<uint64_t> path_hash;
   std::atomic<PFN_vkGetInstanceProcAddr> find;
+  std::atomic<Negotiate> negotiate;
 };
 constinit std::array<Slot, kMostDrivers> slots{};
 
@@ -33,15 +37,25 @@ VkResult create_instance(const VkInstanceCreateInfo* info, const VkAllocationCal
 }
 
 template <size_t kSlot>
+VkResult negotiate(uint32_t* version) {
+  const AllocatingAs starting({.starts_vulkan_driver = true});
+  return slots[kSlot].negotiate.load()(version);
+}
+
+template <size_t kSlot>
 PFN_vkVoidFunction find(VkInstance instance, const char* name) {
   const PFN_vkVoidFunction real = slots[kSlot].find.load()(instance, name);
+  if (real != nullptr && name == kNegotiate) {
+    slots[kSlot].negotiate = reinterpret_cast<Negotiate>(real);
+    return reinterpret_cast<PFN_vkVoidFunction>(negotiate<kSlot>);
+  }
   const bool guarded = real != nullptr && std::string_view(name) == "vkCreateInstance";
   return guarded ? reinterpret_cast<PFN_vkVoidFunction>(create_instance<kSlot>) : real;
 }
 
 template <size_t... kSlots>
-constexpr std::array<PFN_vkGetInstanceProcAddr, kMostDrivers> guards(std::index_sequence<kSlots...> /*all*/) {
-  return {find<kSlots>...};
+constexpr auto guards(std::index_sequence<kSlots...> /*all*/) {
+  return std::array{std::pair(&find<kSlots>, &negotiate<kSlots>)...};
 }
 
 }  // namespace
@@ -50,15 +64,19 @@ void* guard_vulkan_driver(std::string_view name, void* entry_point) noexcept {
   Dl_info driver{};
   if (entry_point == nullptr || slice_paths() == nullptr || dladdr(entry_point, &driver) == 0) return entry_point;
   return guarded<void*>(nullptr, [&] {
-    // At the first of them, since NVIDIA's already allocates as it negotiates.
     if (Slice* slice = gpuslice_slice_3()) slice->vulkan_guarded = true;
-    if (name != "vk_icdGetInstanceProcAddr") return entry_point;
+    if (name != "vk_icdGetInstanceProcAddr" && name != kNegotiate) return entry_point;
     const uint64_t hash = stable_hash(driver.dli_fname) | 1U;
     for (size_t i = 0; i < kMostDrivers; ++i) {
       uint64_t owner = 0;
       if (!slots.at(i).path_hash.compare_exchange_strong(owner, hash) && owner != hash) continue;
+      const auto ours = guards(std::make_index_sequence<kMostDrivers>()).at(i);
+      if (name == kNegotiate) {
+        slots.at(i).negotiate = reinterpret_cast<Negotiate>(entry_point);
+        return reinterpret_cast<void*>(ours.second);
+      }
       slots.at(i).find = reinterpret_cast<PFN_vkGetInstanceProcAddr>(entry_point);
-      return reinterpret_cast<void*>(guards(std::make_index_sequence<kMostDrivers>()).at(i));
+      return reinterpret_cast<void*>(ours.first);
     }
     throw Error("leaving out {}: a slice can have {} Vulkan drivers", driver.dli_fname, kMostDrivers);
   });

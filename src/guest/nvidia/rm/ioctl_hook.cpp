@@ -100,6 +100,7 @@ bool from_graphics(const Call& call) {
 bool allow_graphics() noexcept {
   return guarded(false, [] {
     Slice* slice = gpuslice_slice_3();
+    if (slice != nullptr && gpuslice_allocation_3()->starts_vulkan_driver) return !slice->needs_pacing();
     if (slice != nullptr && !slice->allow_unpaced()) throw Error("{}", kCannotPace);
     return slice != nullptr;
   });
