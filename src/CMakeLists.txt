@@ -126,7 +126,7 @@ add_library(gpuslice_residency_client OBJECT guest/nvidia/swap/residency_client.
 target_link_libraries(gpuslice_residency_client PRIVATE gpuslice_core gpuslice_vendor_headers)
 
 add_guest(gpuslice_preload libgpuslice.so $<TARGET_OBJECTS:gpuslice_residency_client>
-  guest/nvidia/rm/fixed_room.cpp guest/nvidia/rm/ioctl_hook.cpp guest/nvidia/rm/objects.cpp
+  guest/nvidia/rm/fixed_room.cpp guest/nvidia/rm/graphics.cpp guest/nvidia/rm/ioctl_hook.cpp guest/nvidia/rm/objects.cpp
   guest/nvidia/rm/rdma.cpp guest/nvidia/rm/time_slices.cpp guest/pacing/device_pacer.cpp guest/pacing/monitor.cpp
   guest/process/compat_driver.cpp guest/process/connect_hook.cpp guest/process/dlopen_hook.cpp guest/process/exec_hooks.cpp
   guest/process/getenv_hook.cpp guest/process/adoption.cpp guest/process/hsa_hook.cpp guest/process/library_choice.cpp

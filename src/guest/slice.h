@@ -147,7 +147,6 @@ struct Allocation {
   Time refused_at = kLongAgo;
   /// Our Vulkan layer is making an instance or a device, whose work it will pace.
   bool in_vulkan_layer = false;
-  /// NVIDIA's starts EGL as it does, which asks for a channel that Vulkan has no use for.
   bool starts_vulkan_driver = false;
 };
 

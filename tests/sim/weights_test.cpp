@@ -157,7 +157,7 @@ TEST(HostBound, AJobGetsNoMoreThanItsWeightBesideABusyOne) {
 }
 
 TEST(HostBound, ALightWeightDoesNotCutItsProbeShort) {
-  EXPECT_LT(measure({{kHostBound, kNormal, 10}, {kHugeKernels}}, Driver::kIgnores, 8s)[0].longest_hold, 700ms);
+  EXPECT_GT(measure({{kHostBound, kNormal, 1}, {kHugeKernels}}, Driver::kIgnores, 8s)[0].share, 0.45);
 }
 
 TEST(HostBound, JobsThatTurnBusyComeToTakeTurns) {

@@ -21,6 +21,11 @@ constexpr uint32_t kClassDeviceMemory = 0x40;
 constexpr uint32_t kClassDevice = 0x80;
 /// Each generation of GPU has its own, such as 0xcb97, with the same last byte. CUDA uses none.
 constexpr bool is_3d(uint32_t object_class) { return object_class > 0x9000 && (object_class & 0xff) == 0x97; }
+/// That, a channel, or a compute engine.
+constexpr bool takes_work(uint32_t object_class) {
+  return is_3d(object_class) ||
+         (object_class > 0x9000 && ((object_class & 0xff) == 0x6f || (object_class & 0xff) == 0xc0));
+}
 
 /// The first fields of both forms of kAlloc. They differ in where the status is.
 struct Alloc {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cstdarg>
 
-#include "base/text.h"
 #include "guest/nvidia/rm/fixed_room.h"
+#include "guest/nvidia/rm/graphics.h"
 #include "guest/nvidia/rm/objects.h"
 #include "guest/nvidia/rm/rdma.h"
 #include "guest/nvidia/rm/time_slices.h"
@@ -26,8 +26,6 @@ constexpr uint64_t kPage = 2 * kMiB;
 constexpr std::string_view kCannotPace =
     "this program reaches the GPU other than through the slice's CUDA, OpenCL or Vulkan library (by OpenGL or an RPATH "
     "to the driver), so its compute settings cannot be enforced";
-constexpr std::array<std::string_view, 5> kGraphicsLibraries{"libnvidia-egl", "libnvidia-gl", "libnvidia-vk",
-                                                             "libEGL_nvidia", "libGLX_nvidia"};
 
 struct Call {
   int fd;
@@ -65,15 +63,14 @@ std::shared_ptr<Charge> share(Charge charge) {
 }
 
 /// Null to refuse.
-std::shared_ptr<Charge> reserve(RmObjects::Name parent, uint64_t size, bool for_graphics, FixedRoom& room) noexcept {
+std::shared_ptr<Charge> reserve(RmObjects::Name parent, uint64_t size, Requester who, FixedRoom& room) noexcept {
   return guarded<std::shared_ptr<Charge>>(nullptr, [&]() -> std::shared_ptr<Charge> {
     Slice* slice = gpuslice_slice_3();
     if (slice == nullptr) return nullptr;
     const Allocation allocation = *gpuslice_allocation_3();
     if (allocation.carried != nullptr && allocation.carried->size().count >= size)
       return share(allocation.carried->split({size}));
-    // Vulkan and OpenGL share their libraries. OpenGL is told apart, and refused, when it asks for a channel.
-    const bool paced = for_graphics ? slice->vulkan_guarded : slice->launches_paced;
+    const bool paced = who == Requester::kCompute ? slice->launches_paced.load() : who != Requester::kOpenGl;
     if (!paced && !slice->allow_unpaced()) throw Error("{}", kCannotPace);
     const Bytes rounded{(Bytes{size} + Bytes{kPage - 1}).count / kPage * kPage};
     const size_t device = device_of(*slice, parent);
@@ -84,23 +81,14 @@ std::shared_ptr<Charge> reserve(RmObjects::Name parent, uint64_t size, bool for_
   });
 }
 
-bool from_graphics(const Call& call) {
-  // A library makes all of its requests from one place, and looking that up is slow.
-  static constinit std::atomic<const void*> cleared{nullptr};
-  Dl_info from{};
-  if (call.caller == cleared || dladdr(call.caller, &from) == 0) return false;
-  const std::string_view name = base_name(from.dli_fname);
-  if (std::ranges::any_of(kGraphicsLibraries, [&](std::string_view start) { return name.starts_with(start); }))
-    return true;
-  cleared = call.caller;
-  return false;
-}
-
-/// OpenGL writes its work straight into its channels, where it cannot be held.
-bool allow_graphics() noexcept {
-  return guarded(false, [] {
+/// For an object that work is given to.
+bool allow_engine(const Call& call, uint32_t object_class) noexcept {
+  const Requester who = requester(call.caller);
+  const bool in_layer = gpuslice_allocation_3()->in_vulkan_layer;
+  if (who != Requester::kOpenGl && (!rm::is_3d(object_class) || in_layer)) return true;
+  return guarded(false, [&] {
     Slice* slice = gpuslice_slice_3();
-    if (slice != nullptr && gpuslice_allocation_3()->starts_vulkan_driver) return !slice->needs_pacing();
+    if (slice != nullptr && who == Requester::kStartingVulkan) return !slice->needs_pacing();
     if (slice != nullptr && !slice->allow_unpaced()) throw Error("{}", kCannotPace);
     return slice != nullptr;
   });
@@ -123,7 +111,7 @@ int observe(const Call& call, const uint32_t& status, Note note) {
 template <class Request>
 int allocate_memory(const Call& call, Request& request, const uint64_t& size) {
   FixedRoom room;
-  const std::shared_ptr<Charge> charge = reserve({request.client, request.parent}, size, from_graphics(call), room);
+  const std::shared_ptr<Charge> charge = reserve({request.client, request.parent}, size, requester(call.caller), room);
   if (!charge) {
     request.status = rm::kNoMemory;  // the driver then reports it as it would a full card
     return 0;
@@ -137,7 +125,7 @@ int allocate_memory(const Call& call, Request& request, const uint64_t& size) {
 template <class Request>
 int on_alloc(const Call& call) {
   auto& request = call.as<Request>();
-  if (rm::is_3d(request.object_class) && !gpuslice_allocation_3()->in_vulkan_layer && !allow_graphics()) {
+  if (rm::takes_work(request.object_class) && !allow_engine(call, request.object_class)) {
     request.status = rm::kNotPermitted;
     return 0;
   }
