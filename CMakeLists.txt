@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(gpuslice VERSION 0.1.0 LANGUAGES CXX)
+project(gpuslice VERSION 0.2.0 LANGUAGES CXX)
 
 option(GPUSLICE_TESTS "Build the tests" OFF)
 option(GPUSLICE_NODE "Build gpuslice-node, which needs gRPC" OFF)

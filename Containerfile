@@ -1,4 +1,4 @@
-# The image that the Helm chart runs: podman build -t gpuslice:0.1.0 .
+# The image that the Helm chart runs: podman build -t gpuslice:0.2.0 .
 FROM debian:12 AS build
 COPY CMakeLists.txt LICENSE /source/
 COPY packaging /source/packaging

@@ -16,9 +16,9 @@ _gpuslice() {
   else
     case $previous in
       --priority) choices='high normal low' ;;
-      --api) choices='cuda opencl hsa' ;;
+      --api) choices='cuda opencl hsa vulkan' ;;
       --device) choices=$("$program" devices 2>/dev/null | awk 'NR > 1 {print $1, $2}') ;;
-      --remove | ps | set | stop | suspend | resume) choices=$("$program" ps 2>/dev/null | awk '!NF {exit} NR > 1 {print $1}') ;;
+      --remove | env | exec | ps | set | stop | suspend | resume) choices=$("$program" ps 2>/dev/null | awk '!NF {exit} NR > 1 {print $1}') ;;
       "$command") [[ $command != bench ]] || choices=queues ;;
     esac
   fi

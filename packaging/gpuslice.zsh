@@ -17,9 +17,9 @@ elif (( CURRENT == 2 )); then
 else
   case $words[CURRENT-1] in
     --priority) choices=(high normal low) ;;
-    --api) choices=(cuda opencl hsa) ;;
+    --api) choices=(cuda opencl hsa vulkan) ;;
     --device) choices=($($program devices 2>/dev/null | awk 'NR > 1 {print $1, $2}')) ;;
-    --remove|ps|set|stop|suspend|resume) choices=($($program ps 2>/dev/null | awk '!NF {exit} NR > 1 {print $1}')) ;;
+    --remove|env|exec|ps|set|stop|suspend|resume) choices=($($program ps 2>/dev/null | awk '!NF {exit} NR > 1 {print $1}')) ;;
     bench) choices=(queues) ;;
     *) _files; return ;;
   esac

@@ -2,7 +2,7 @@
 mode: device-plugin
 
 # Built from the project's Containerfile.
-image: gpuslice:0.1.0
+image: gpuslice:0.2.0
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 

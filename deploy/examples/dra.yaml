@@ -27,7 +27,7 @@ spec:
     - {name: gpu, resourceClaimTemplateName: server}
   containers:
     - name: main
-      image: gpuslice:0.1.0  # any image with glibc 2.28 or later; this one has clinfo
+      image: gpuslice:0.2.0  # any image with glibc 2.28 or later; this one has clinfo
       command: [clinfo, --prop, CL_DEVICE_GLOBAL_MEM_SIZE]
       resources:
         claims:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from harness import ROOT, Metrics, eventually
 
-IMAGE = "gpuslice:0.1.0"
+IMAGE = "gpuslice:0.2.0"
 PORT = 9410
 # The image has no programs of its own. It borrows this machine's, which saves packing a gigabyte.
 USR_VOLUME = {"name": "usr", "hostPath": {"path": "/usr"}}

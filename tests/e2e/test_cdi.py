@@ -14,6 +14,22 @@ def flags(directory, more):
     return ["cdi", "--spec-dir", directory / "specs", "--data-dir", directory / "data", *more.split()]
 
 
+def in_container(spec, command):
+    mounts = [
+        SimpleNamespace(
+            host_path=each["hostPath"], container_path=each["containerPath"], read_only="ro" in each["options"]
+        )
+        for each in json.loads(spec.read_text())["devices"][0]["containerEdits"]["mounts"]
+    ]
+    return container_command(SimpleNamespace(mounts=mounts, variables={}), command)
+
+
+def test_a_container_has_the_vulkan_layer(vulkan, tmp_path):
+    vulkan.gpuslice(*flags(tmp_path, "--memory 300M"))
+    [spec] = (tmp_path / "specs").iterdir()
+    assert f"size   = {300 * 2**20} " in vulkan.spawn(in_container(spec, ["vulkaninfo"])).finish()
+
+
 def test_the_slice_stands_from_its_spec_until_it_is_removed(cuda, tmp_path):
     assert cuda.gpuslice(*flags(tmp_path, "--name web --device 1 --memory 6G")) == "gpuslice.local/slice=web\n"
     assert "2 GiB unreserved" in cuda.refused("run", "--device", "1", "--memory", "3G", "--", "true")
@@ -22,14 +38,8 @@ def test_the_slice_stands_from_its_spec_until_it_is_removed(cuda, tmp_path):
     cuda.gpuslice("set", "web", "--memory", "5G")
 
     [spec] = (tmp_path / "specs").iterdir()
-    mounts = [
-        SimpleNamespace(
-            host_path=each["hostPath"], container_path=each["containerPath"], read_only="ro" in each["options"]
-        )
-        for each in json.loads(spec.read_text())["devices"][0]["containerEdits"]["mounts"]
-    ]
     program = python("from gpu import *; use(); print(len(uuids()), free_and_total()[1]); input()")
-    container = cuda.spawn(container_command(SimpleNamespace(mounts=mounts, variables={}), program))
+    container = cuda.spawn(in_container(spec, program))
     assert container.line() == f"1 {5 * GIB}"
     assert "still in that slice" in cuda.refused("cdi", "--remove", "web")
     container.tell()

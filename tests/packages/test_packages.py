@@ -8,7 +8,7 @@ import sys
 import zipfile
 
 import pytest
-from harness import GIB, ROOT, python
+from harness import GIB, MIB, ROOT, python
 
 NOBODY = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
 
@@ -40,7 +40,7 @@ def cmake(prefix, build):
 
 
 @pytest.mark.parametrize("install", [wheel, deb, cmake])
-def test_it_runs_the_main_job_with_no_root(opencl, install):
+def test_it_runs_the_main_job_with_no_root(opencl, vulkan, install):
     for directory in (prefix := opencl.home / "prefix", opencl.state, scratch := opencl.home / "scratch"):
         directory.mkdir()
         directory.chmod(0o1777)
@@ -68,6 +68,12 @@ def test_it_runs_the_main_job_with_no_root(opencl, install):
     assert [job["memory_limit_bytes"] for job in opencl.history()] == [GIB]
     assert "gpuslice_device_memory_bytes" in opencl.gpuslice("metrics")
 
+    assert f"size   = {300 * MIB} " in vulkan.run("--device 1 --memory 300M", ["vulkaninfo"], cwd=scratch, **NOBODY)
+    login = {"LD_PRELOAD": f"{root}/lib/gpuslice/libgpuslice.so", "GPUSLICE_LOGIN": "1"}
+    script = f"echo $GPUSLICE_NAME; {opencl.binary} run --name job -- {opencl.binary} exec job printenv GPUSLICE_NAME"
+    assert re.fullmatch(r"login-\S+\njob\n", opencl.spawn(["sh", "-c", script], login, cwd=scratch, **NOBODY).finish())
+    assert os.access(root / "share/gpuslice/examples/slurm-hook", os.X_OK)
+
 
 def test_the_deb_gives_the_state_directory_to_root_now_and_at_boot(tmp_path):
     state = tmp_path / "dev/shm/gpuslice"
@@ -81,7 +87,7 @@ def test_the_deb_gives_the_state_directory_to_root_now_and_at_boot(tmp_path):
 def test_the_wheel_needs_only_what_manylinux_2_28_promises(tmp_path):
     zipfile.ZipFile(made("*.whl")).extractall(tmp_path)
     programs = [path for path in tmp_path.rglob("*") if path.is_file() and path.read_bytes().startswith(b"\x7fELF")]
-    assert len(programs) == 8
+    assert len(programs) == 9
     for path in programs:
         headers = subprocess.check_output(["readelf", "--dynamic", "--version-info", path], text=True)
         assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", headers)), default=0) <= 28, path

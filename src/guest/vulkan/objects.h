@@ -99,7 +99,7 @@ class Remembered {
   template <class Find>
   Object& get(const void* handle, Find find) {
     const uint64_t now = destroyed.load(std::memory_order_acquire);
-    if (handle != handle_ || now != destroyed_)
+    if (object_ == nullptr || handle != handle_ || now != destroyed_)
       std::tie(object_, handle_, destroyed_) = std::tuple(&find(), handle, now);
     return *object_;
   }
