@@ -68,7 +68,7 @@ Answer ask_program(const std::vector<std::string>& words, char* const* environme
   while (pid > 0 && waitpid(pid, &status, WNOHANG) == 0) {
     if (Clock::now() - began > patience) {
       kill(pid, SIGKILL);
-      answer.text = fmt::format("{} gave no answer", words.front());
+      answer = {false, fmt::format("{} gave no answer", words.front()), true};
     }
     std::this_thread::sleep_for(100us + (Clock::now() - began) / 20);
   }

@@ -19,6 +19,7 @@ struct Answer {
   bool succeeded = false;
   /// Its standard output and error together, trimmed; or why there is none.
   std::string text;
+  bool timed_out = false;
 };
 
 /// It is killed after `patience`.

@@ -78,7 +78,7 @@ void list_devices(const DevicesOptions& options) {
 
   const CommandContext context;
   const devices::Inventory inventory = context.inventory(true);
-  if (inventory.devices.empty()) say("found no CUDA, OpenCL or HSA device");
+  if (inventory.devices.empty()) say("found no CUDA, OpenCL, HSA or Vulkan device");
   if (parts) {
     list_virtual(inventory.devices, options, *parts, scaling.value_or(Fraction{}));
   } else {

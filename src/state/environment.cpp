@@ -107,7 +107,8 @@ struct Writer {
     for (bool more = !old.empty(); more;) {
       more = old.find_first_of(list.separators) != std::string_view::npos;
       const std::string_view item = take_item(old, list.separators);
-      if (!from_some_slice(item, list)) append({item, separator});
+      const bool stand_in = base_name(item) == kCudaName && base_name(dir_name(item)).starts_with(kGuestsPrefix);
+      if (!from_some_slice(item, list) && !(stand_in && lib_dir.empty())) append({item, separator});
     }
     if (!list.first) append_ours();
     if (text == start) ++text;

@@ -150,7 +150,7 @@ def test_latency_is_of_single_small_copies(cuda):
         (["-s", "2", "-d", "2", "-m", "1,5000"], "5000 MiB is too large for a copy from pool 2 to pool 2"),
         (["-a", "-i", "1,5"], "-i 1,5: must be a number"),
         (["-a", "--api", "hsa"], "--api hsa: reaches no device"),
-        (["-a", "--api", "metal"], "must be cuda, opencl or hsa"),
+        (["-a", "--api", "metal"], "must be cuda, opencl, hsa or vulkan"),
         (["-t", "-a"], "-t: measures nothing, so it does not go with -a"),
         (["-r", "1,1", "-v"], "no data to verify"),
         (["-r", "1,1", "-l"], "-l: times copies"),

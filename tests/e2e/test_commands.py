@@ -47,7 +47,7 @@ def test_bad_splits(cuda, flags):
 def test_with_no_driver(machine):
     assert machine.devices() == []
     assert machine.slices() == {}
-    assert "found no CUDA, OpenCL or HSA device" in machine.refused("run", "--", "true")
+    assert "found no CUDA, OpenCL, HSA or Vulkan device" in machine.refused("run", "--", "true")
 
 
 def test_a_broken_driver_is_named_and_the_cpu_is_not_taken_instead(cuda, opencl):
@@ -64,6 +64,9 @@ def test_ps(cuda):
     assert entry == {
         "name": "a",
         "parent": None,
+        "kind": "command",
+        "concurrent": False,
+        "sm_share_percent": None,
         "time_limit_seconds": None,
         "idle_timeout_seconds": None,
         "compute_cap_percent": 12.5,

@@ -17,7 +17,7 @@ LOSSES = {
     "nothing": (":", True),
     "the state directory": ("rm -r {home}/state", True),
     "the installation": ("rm -r {home}/lib {home}/bin", True),
-    "an upgrade": ("for file in {home}/lib/gpuslice/*; do echo newer > $file; done", True),
+    "an upgrade": ("for file in $(find {home}/lib/gpuslice -type f); do echo newer > $file; done", True),
     "the copy of the guests": ("rm -r {cache}/guests.*", False),
     "all but the first guest": ("rm {cache}/guests.*/libcuda.so.1 {cache}/guests.*/*opencl.so", False),
     "everything": ("rm -r {home}/state {cache}/guests.*", False),

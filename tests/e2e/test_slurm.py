@@ -5,7 +5,7 @@ import os
 import socket
 
 import pytest
-from harness import FILL, GIB, GPU_A, GPU_B, eventually, free_port, needs_root
+from harness import FILL, GIB, GPU_A, GPU_B, eventually, free_port, needs_root, user
 
 pytestmark = [pytest.mark.test_driver_only, pytest.mark.plain_build_only, needs_root]
 
@@ -122,6 +122,7 @@ def test_steps_and_tasks_share_one_slice_which_ends_with_the_job(slurm):
     assert (device["uuid"], device["compute_cap_percent"], slurm.slices()["slurm-1"]["kind"]) == (GPU_A, 25, "slurm")
     job.tell()
     assert sorted(job.line() for _ in range(3)) == ["False", "True", "True"]
+    assert "only root can change it" in slurm.machine.refused("set", "slurm-1", "--memory", "9G", **user(4001))
     second = slurm.start("srun -w n1 --gres=shard:7 sh -c 'echo; cat'")
     second.line()
     assert [slurm.slices()["slurm-2"]["devices"][0][key] for key in ("uuid", "memory_limit_bytes")] == [GPU_B, 7 * GIB]

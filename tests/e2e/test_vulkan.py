@@ -52,8 +52,13 @@ def test_past_the_limit_it_is_refused_and_can_go_on(vulkan):
 
 @lavapipe
 def test_one_process_is_limited_through_vulkan_and_opencl(opencl, vulkan):
-    program = "import cl; work = cl.Work(); use(); print(json.dumps([bool(work.buffer(2**29)), bool(allocate(2**29))]))"
-    assert result(vulkan, "--device 0,3 --memory 300M", program) == [False, False]
+    program = """
+        import cl
+        work = cl.Work()
+        use()
+        print(json.dumps([[type(work.buffer(200 * MIB)) is not int, bool(allocate(200 * MIB))] for _ in range(2)]))
+    """
+    assert result(vulkan, "--device 0,3 --memory 300M", program) == [[True, True], [False, False]]
 
 
 def test_memory_that_is_exported_and_imported_is_charged_once_while_either_has_it(vulkan):

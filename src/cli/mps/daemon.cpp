@@ -86,11 +86,15 @@ pid_t MpsDaemon::serve() {
 }
 
 void MpsDaemon::quit() const {
-  if (!ask("quit -t 1").succeeded) return;
-  const auto is_ours = [this](pid_t pid) { return logs_to(pid, dir_.pipes()); };
-  for (const Time deadline = Clock::now() + kExitPatience; server() && Clock::now() < deadline;)
+  // With no daemon, a server may still be serving its clients.
+  const Answer answer = ask("quit -t 1");
+  if (!answer.succeeded && !answer.timed_out) return;
+  const Time deadline = Clock::now() + kExitPatience;
+  while (!answer.timed_out && Clock::now() < deadline) {
+    if (!server()) return;
     std::this_thread::sleep_for(kPoll);
-  if (server()) signal_those(is_ours, SIGKILL);
+  }
+  signal_those([this](pid_t pid) { return logs_to(pid, dir_.pipes()); }, SIGKILL);
 }
 
 void MpsDaemon::terminate(pid_t client) const {

@@ -44,7 +44,7 @@ char* kept(std::string value) {
 }
 
 /// What the program's own value selects among the slice's devices.
-char* visible_uuids(const char* own) {
+char* visible_uuids(const char* own, bool past_stand_in) {
   static constinit char none = '\0';
   return guarded(&none, [&] {
     const Slice* slice = gpuslice_slice_3();
@@ -54,6 +54,13 @@ char* visible_uuids(const char* own) {
     const Libraries& libraries = slice_paths()->libraries;
     if (!visible.empty() && !slice->launches_paced && !libraries.has(libraries.cuda))
       throw Error("{} is gone, so the slice's limits cannot be enforced; restart the slice", libraries.cuda);
+    const auto is_limited = [&](size_t device) { return slice->limit(device).has_value(); };
+    if (past_stand_in && std::ranges::any_of(visible, is_limited) && !slice->launches_paced) {
+      throw Error(
+          "a library has loaded NVIDIA's driver by its RPATH, so managed memory could not be limited; start the "
+          "program with LD_PRELOAD={}",
+          libraries.cuda);
+    }
     std::string list;
     for (const size_t device : visible) list += (list.empty() ? "" : ",") + slice->devices()[device].id();
     return kept(list);
@@ -87,7 +94,8 @@ char* value_for(const void* caller, std::string_view name) {
   char* value = variable_in(environ, name);
   // Another library's constructor is running before ours.
   if (value != nullptr && value == kHidden && slice_paths() != nullptr) value = variable_in(environ, name);
-  if (name == kVisible && is_driver(caller) && slice_paths() != nullptr) return visible_uuids(value);
+  if (name == kVisible && is_driver(caller) && slice_paths() != nullptr)
+    return visible_uuids(value, library_of(caller).starts_with("libcuda.so"));
   if (name.starts_with("CUDA_MPS_") && is_driver(caller) && slice_paths() != nullptr) return mps_setting(name, value);
   if (name == "XDG_CONFIG_DIRS" && library_of(caller).starts_with("libvulkan") && slice_paths() != nullptr)
     return with_vulkan_layer(value);

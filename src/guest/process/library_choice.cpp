@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "devices/opencl/layer_support.h"
+#include "guest/process/rpath.h"
 #include "guest/process/slice_paths.h"
 #include "guest/slice.h"
 
@@ -79,6 +80,8 @@ LibraryChoice choose_library(LibraryChoice asked, const void* caller) noexcept {
   if (name.starts_with("libOpenCL.so") || name.starts_with("libnvidia-opencl") || name.starts_with("libvulkan.so"))
     asked.flags &= ~RTLD_DEEPBIND;
   if ((asked.flags & RTLD_DEEPBIND) != 0) prepare_for_deep_binding(*slice);
+  if ((slice->files.apis() & kCuda) != 0 && name != asked.file && needs_cuda_driver(asked.file))
+    load(slice->libraries.cuda);
   return {choose_file(slice->libraries, asked.file, caller), asked.flags};
 }
 
