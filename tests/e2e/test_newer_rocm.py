@@ -88,15 +88,38 @@ def test_amdsmi_shows_the_slice(hsa):
     assert hsa.run("--device 1 --memory 1G", python(program)) == f"[2] {GIB}\n"
 
 
-def test_shared_memory_is_charged_once_for_as_long_as_anyone_has_it(hsa):
-    if hsa.rocr == "5.2":
-        pytest.skip("only tables of version 2 are extended")
-    program = """
+#: How `theirs` is made, how `ours` is made of it, and how each is freed.
+SHARING = {
+    "ipc": """
+        theirs, handle = allocate(pool, 100), (c_uint32 * 8)()
+        must(hsa.hsa_amd_ipc_memory_create(theirs, size, handle))
+        must(hsa.hsa_amd_ipc_memory_attach(handle, size, 0, None, byref(ours)))
+        free, let_go = hsa.hsa_amd_memory_pool_free, hsa.hsa_amd_ipc_memory_detach
+    """,
+    "dma-buf": """
+        theirs = allocate(pool, 100)
+        must(hsa.hsa_amd_portable_export_dmabuf(theirs, size, byref(fd), byref(c_uint64())))
+        must(hsa.hsa_amd_interop_map_buffer(1, byref(gpu), fd, 0, byref(size), byref(ours), None, None))
+        free, let_go = hsa.hsa_amd_memory_pool_free, hsa.hsa_amd_interop_unmap_buffer
+    """,
+    "handle": """
+        theirs = attempt(hsa.hsa_amd_vmem_handle_create, pool, size, 0, c_uint64(0))
+        must(hsa.hsa_amd_vmem_export_shareable_handle(byref(fd), theirs, c_uint64(0)))
+        must(hsa.hsa_amd_vmem_import_shareable_handle(fd, byref(ours)))
+        free = let_go = hsa.hsa_amd_vmem_handle_release
+    """,
+}
+
+
+@pytest.mark.parametrize(("hsa", "way"), [("5.2", "ipc"), *(("6.1", way) for way in SHARING)], indirect=["hsa"])
+def test_shared_memory_is_charged_once_for_as_long_as_anyone_has_it(hsa, way):
+    program = f"""
+        from ctypes import c_int
         from hsa import *
-        block, handle, view = allocate(pools(agents()[-1])[0], 100), (c_uint32 * 8)(), c_void_p()
-        must(hsa.hsa_amd_ipc_memory_create(block, c_size_t(100 * MIB), handle))
-        must(hsa.hsa_amd_ipc_memory_attach(handle, c_size_t(100 * MIB), 0, None, byref(view)))
-        for step in (lambda: hsa.hsa_amd_memory_pool_free(block), lambda: hsa.hsa_amd_ipc_memory_detach(view), int):
+        gpu, size, fd, ours = agents()[-1], c_size_t(100 * MIB), c_int(), c_void_p()
+        pool = pools(gpu)[0]
+        {SHARING[way]}
+        for step in (lambda: free(theirs), lambda: let_go(ours), int):
             print(), input(), must(step())
     """
     process = hsa.start(

@@ -1,5 +1,6 @@
 // All memory is the host's, and takes no room until it is touched.
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <array>
 #include <cstdlib>
@@ -109,8 +110,23 @@ API hsaKmtRegisterSharedHandle(const HsaSharedMemoryHandle* SharedMemoryHandle, 
   return hsaKmtAllocMemory(static_cast<HSAuint32>(fields[2]), *SizeInBytes = fields[1], {}, MemoryAddress);
 }
 
-API hsaKmtExportDMABufHandle(void* /*address*/, HSAuint64 /*size*/, int* fd, HSAuint64* offset) {
-  *fd = -1;
+/// A file of that size, which holds the number of the node.
+API hsaKmtExportDMABufHandle(void* address, HSAuint64 size, int* fd, HSAuint64* offset) {
+  const std::scoped_lock lock(mutex);
+  const HSAuint32 node = containing(address)->info.Node;
+  *fd = memfd_create("dma-buf", MFD_CLOEXEC);
   *offset = 0;
-  return HSAKMT_STATUS_SUCCESS;
+  const bool made = write(*fd, &node, sizeof node) > 0 && ftruncate(*fd, static_cast<off_t>(size)) == 0;
+  return made ? HSAKMT_STATUS_SUCCESS : HSAKMT_STATUS_ERROR;
+}
+
+API hsaKmtRegisterGraphicsHandleToNodes(HSAuint64 GraphicsResourceHandle, HsaGraphicsResourceInfo* GraphicsResourceInfo,
+                                        HSAuint64 /*NumberOfNodes*/, HSAuint32* /*NodeArray*/) {
+  const int fd = static_cast<int>(GraphicsResourceHandle);
+  HSAuint32 node = 0;
+  if (pread(fd, &node, sizeof node, 0) <= 0) return HSAKMT_STATUS_INVALID_PARAMETER;
+  *GraphicsResourceInfo = {.SizeInBytes = static_cast<HSAuint64>(lseek(fd, 0, SEEK_END))};
+  // Newer headers call it NodeId.
+  GraphicsResourceInfo->Reserved = node;
+  return hsaKmtAllocMemory(node, GraphicsResourceInfo->SizeInBytes, {}, &GraphicsResourceInfo->MemoryAddress);
 }

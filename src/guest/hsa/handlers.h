@@ -28,7 +28,11 @@ hsa_status_t vmem_retain_alloc_handle(Handle* handle, void* address);
 decltype(hsa_amd_ipc_memory_create) ipc_memory_create;
 decltype(hsa_amd_ipc_memory_attach) ipc_memory_attach;
 decltype(hsa_amd_ipc_memory_detach) ipc_memory_detach;
-decltype(hsa_amd_pointer_info) pointer_info;
+decltype(hsa_amd_interop_map_buffer) interop_map_buffer;
+decltype(hsa_amd_interop_unmap_buffer) interop_unmap_buffer;
+hsa_status_t portable_export_dmabuf(const void* address, size_t size, int* fd, uint64_t* offset);
+hsa_status_t vmem_export_shareable_handle(int* fd, Handle handle, uint64_t flags);
+hsa_status_t vmem_import_shareable_handle(int fd, Handle* handle);
 /// Shutting the runtime down frees all that it handed out.
 void forget_memory();
 
@@ -43,15 +47,21 @@ hsa_status_t counted_queue_release(hsa_queue_t* queue);
 hsa_status_t queue_create_batch(hsa_agent_t agent, devices::QueueRequest* requests, uint32_t count);
 void forget_queues();
 
+// Calls that are only asked.
+decltype(hsa_amd_pointer_info) pointer_info;
+hsa_status_t vmem_get_alloc_properties_from_handle(Handle handle, hsa_amd_memory_pool_t* pool, int* type);
+
 /// The calls beneath ours. Set whenever the runtime starts.
 namespace next {
 #define CORE(name) inline constinit decltype(hsa::name)* name = nullptr;
 #define AMD CORE
 #define LATER(name, index) CORE(name)
+#define ASKED LATER
 #include "guest/hsa/calls.def"
 #undef CORE
 #undef AMD
 #undef LATER
+#undef ASKED
 }  // namespace next
 
 }  // namespace gpuslice::guest::hsa

@@ -11,9 +11,19 @@ constexpr uint32_t kNewestTable = 2;
 /// Up to hsa_executable_iterate_program_symbols, and to hsa_amd_signal_create_v2.
 constexpr size_t kKnownCoreEntries = 125;
 constexpr size_t kKnownAmdEntries = 93;
+constexpr size_t kEntriesSince56 = 55;
 
 /// A table gives its size as its minor version.
 size_t entries(const ApiTableVersion& version) { return (version.minor_id - sizeof version) / sizeof(void*); }
+
+/// Null if the table has no entry of that index, as calls.def counts.
+template <class Function>
+Function** later_entry(AmdExtTable& table, size_t index) {
+  const size_t count = entries(table.version);
+  if (count < kEntriesSince56) index -= 2;
+  if (index >= count) return nullptr;
+  return reinterpret_cast<Function**>(reinterpret_cast<char*>(&table) + sizeof table.version) + index;
+}
 
 template <auto kHandler, auto& kBeneath>
 struct Hook;
@@ -27,12 +37,6 @@ struct Hook<kHandler, kBeneath> {
     name = call;
     real = std::exchange(entry, traced ? trace : kHandler);
     kBeneath = traced ? in_driver : real;
-  }
-
-  static void replace_later(AmdExtTable& table, size_t index, std::string_view call) {
-    const size_t offset = sizeof(ApiTableVersion) + index * sizeof(void*);
-    if (table.version.major_id >= 2 && index < entries(table.version))
-      replace(*reinterpret_cast<Function**>(reinterpret_cast<char*>(&table) + offset), call);
   }
 
   static hsa_status_t trace(Args... args) { return TracedCall(*gpuslice_trace_1(), name).returns(kHandler(args...)); }
@@ -62,7 +66,13 @@ bool start(CoreApiTable& core, AmdExtTable& amd) {
   core.hsa_iterate_agents_fn = iterate;
 #define CORE(name) Hook<name, next::name>::replace(core.hsa_##name##_fn, "hsa_" #name);
 #define AMD(name) Hook<name, next::name>::replace(amd.hsa_amd_##name##_fn, "hsa_amd_" #name);
-#define LATER(name, index) Hook<name, next::name>::replace_later(amd, index, "hsa_amd_" #name);
+#define LATER(name, index)                                   \
+  if (auto* entry = later_entry<decltype(name)>(amd, index)) \
+    Hook<name, next::name>::replace(*entry,                  \
+                                    "hsa_"                   \
+                                    "amd_" #name);
+#define ASKED(name, index) \
+  if (auto* entry = later_entry<decltype(name)>(amd, index)) next::name = *entry;
 #include "guest/hsa/calls.def"
   return slice().hsa_guarded = true;
 }
