@@ -44,6 +44,8 @@ class Slice {
   /// The percent of the multiprocessors that a concurrent slice may use; zero for all.
   [[nodiscard]] virtual uint32_t sm_share() const noexcept = 0;
   [[nodiscard]] virtual bool suspended() const noexcept = 0;
+  /// When the program last handled a signal that a held thread returns for.
+  [[nodiscard]] virtual Time signalled_at() const noexcept = 0;
   // For `ps`.
   virtual void report(size_t device, const SwapUse& use) noexcept = 0;
   virtual void note_moving(size_t device, Duration time, bool inward) noexcept = 0;

@@ -70,8 +70,11 @@ bool Residency::observe(Time now, std::span<const ResidencyEntry> others, const 
   if (!wants || (turn_ends_ && now >= *turn_ends_)) entry_.set(ResidencyEntry::kTurn, false);
   if (!entry_.is(ResidencyEntry::kTurn)) {
     turn_ends_.reset();
+    const Duration longest_wait = turn_length() * kOverdueTurns;
+    const bool needs_turn = waiting && !entry_.whole();
+    if (needs_turn && now - input.signalled_at < kSilence && now - hurried_at_ > longest_wait) hurried_at_ = now;
     entry_.set(ResidencyEntry::kOverdue,
-               waiting && !entry_.whole() && now - waiting_since_ > turn_length() * kOverdueTurns);
+               needs_turn && (now - waiting_since_ > longest_wait || hurried_at_ >= waiting_since_));
   }
   return asks(entry_) || (entry_.total(&Part::resident).count != 0 && std::any_of(others.begin(), others.end(), asks));
 }

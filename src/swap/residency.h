@@ -21,7 +21,7 @@ class Residency {
   static constexpr int kTurnOverCost = 20;
   static constexpr Duration kShortestTurn = 500ms;
   static constexpr Duration kLongestTurn = 30s;
-  /// After waiting this many of its own turns, a slice gets one.
+  /// After waiting this many of its own turns, a slice gets one. So it does after a signal, at most as often.
   static constexpr int kOverdueTurns = 19;
 
   /// `entry` gives the slice, the process and the devices.
@@ -34,6 +34,7 @@ class Residency {
     bool allocating = false;
     bool suspended = false;
     Time last_active = kLongAgo;
+    Time signalled_at = kLongAgo;
     /// What moving out and in again last took.
     Duration switch_cost{};
   };
@@ -79,6 +80,7 @@ class Residency {
   Input input_;
   Time observed_at_ = kLongAgo;
   Time waiting_since_ = kLongAgo;
+  Time hurried_at_ = kLongAgo;
   Time progress_at_ = kLongAgo;
   Bytes away_;
   /// Unset while the turn's memory is still coming in.

@@ -7,7 +7,7 @@ import sys
 import time
 
 import pytest
-from harness import GIB, MIB, ROOT, python
+from harness import GIB, MIB, ROOT, eventually, python
 
 KINDS = ("plain", "ordered", "mapped")
 OUT_OF_MEMORY = 2
@@ -151,6 +151,22 @@ def test_busy_slices_that_do_not_fit_together_take_turns_by_weight(cuda):
     first, second = (tenant.answer() for tenant in tenants)
     assert first / (first + second) == pytest.approx(0.75, abs=0.15)
     assert all(tenant("intact()") and cuda.use(tenant.name)["moving_seconds"] > 0 for tenant in tenants)
+
+
+@pytest.mark.plain_build_only
+def test_a_signal_gets_a_waiting_slice_the_next_turn(cuda):
+    low, high = Tenant(cuda, "low", "--swap --priority low"), Tenant(cuda, "high", "--swap --priority high")
+    crowd(cuda, 24)
+    low(f"bool(__import__('signal').signal({int(signal.SIGUSR1)}, lambda *_: None))")
+    assert low("hold(16)")
+    assert high("hold(16)")
+    high.process.tell(f"busy(0, {time.monotonic() + 60})")
+    time.sleep(0.5)
+    low.process.tell("intact()")
+    eventually(lambda: cuda.use("low")["held_seconds"] > 0.5)
+    low.process.send_signal(signal.SIGUSR1)
+    assert low.answer()
+    assert cuda.use("low")["held_seconds"] < 8  # the floor gives it a turn after 9.5 s at the soonest
 
 
 def test_a_capture_stays_valid_while_others_want_the_room(cuda):

@@ -145,6 +145,8 @@ class ProcessSlice final : public Slice {
     return std::ranges::any_of(levels_, is_suspended) && Clock::now() - last_signal() > kReprieve;
   }
 
+  [[nodiscard]] Time signalled_at() const noexcept override { return last_signal(); }
+
   void report(size_t device, const SwapUse& use) noexcept override {
     if (inherited_ || !has_accounts_) return;
     for (Level& level : levels_) level.ledger.report(level.index[device], use);

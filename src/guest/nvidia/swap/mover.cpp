@@ -74,6 +74,7 @@ Residency::Input Mover::observe(Time now) {
       // A capture is let finish, because memory cannot move during one.
       .suspended = store_.slice.suspended() && store_.captures.empty(),
       .last_active = std::max(store_.access.used_at(), busy_at_),
+      .signalled_at = store_.slice.signalled_at(),
       .switch_cost = switch_cost_};
 }
 
