@@ -72,7 +72,7 @@ def machine(build, pytestconfig):
     yield result
     signal.alarm(0)
     result.close()
-    shutil.rmtree(home)
+    shutil.rmtree(home, ignore_errors=True)  # watchers remove their slices at the same time
     shutil.rmtree(cache, ignore_errors=True)
 
 

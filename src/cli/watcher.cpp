@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <climits>
+#include <filesystem>
 #include <set>
 #include <thread>
 
@@ -25,6 +26,8 @@ constexpr Duration kRecordingPeriod = 1min;
 /// second.
 constexpr Duration kShortestPause = 2ms;
 constexpr Duration kLongestPause = 500ms;
+/// A static launcher may end before its child has loaded the guest and joined.
+constexpr Duration kLateMember = 1s;
 constexpr Duration kLongestIdlePause = 5s;
 constexpr Duration kEvictionLease = 1s;
 constexpr Duration kLongestEviction = 30s;
@@ -100,6 +103,9 @@ class Watcher {
     ended_ = 1;
     futex_wake(&ended_);
     recorder.join();
+    (void)locks_.lock_byte(byte_of(record_.id), F_UNLCK);
+    std::this_thread::sleep_for(kLateMember);
+    if (std::error_code swept; !slice_.running()) std::filesystem::remove_all(slice_.dir.path(), swept);
   }
 
  private:

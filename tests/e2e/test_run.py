@@ -149,7 +149,6 @@ def test_a_slice_lasts_as_long_as_any_of_its_processes_and_no_longer(cuda):
     killed = time.monotonic()
     cuda.run("--name b --device 0 --memory 100% --wait", ["true"])
     assert time.monotonic() - killed < 1
-    assert len(list(cuda.state.glob("slice.*"))) == 1
 
 
 def test_a_slice_survives_every_exec(cuda):

@@ -82,9 +82,18 @@ def test_the_device_cache_is_bounded(cuda):
     assert len(list(cuda.state.glob("devices-v1.*"))) == 8
 
 
+def test_ended_slices_leave_nothing(cuda):
+    cuda.hold("--memory 1M").kill()
+    cuda.run("--memory 1M", ["true"])
+    eventually(lambda: not list(cuda.state.glob("slice.*")))
+
+
 @needs_root
 def test_another_users_ended_slices_take_little_room_and_are_passed_over(public):
-    for process in [public.hold("--memory 1M", **user(4001)) for _ in range(70)]:
+    running = [public.hold("--memory 1M", **user(4001)) for _ in range(70)]
+    for watcher in public.helpers("gpuslice-watch"):
+        os.kill(watcher, signal.SIGKILL)
+    for process in running:
         process.finish()
     for _ in range(2):
         public.run("--device 0 --memory 100%", ["true"], **user(4002))
