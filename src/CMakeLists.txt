@@ -132,7 +132,7 @@ add_guest(gpuslice_preload libgpuslice.so $<TARGET_OBJECTS:gpuslice_residency_cl
   guest/process/getenv_hook.cpp guest/process/adoption.cpp guest/process/hsa_hook.cpp guest/process/library_choice.cpp
   guest/process/process_slice.cpp guest/process/signals.cpp guest/process/slice_files.cpp
   guest/process/slice_paths.cpp guest/process/trace.cpp guest/process/unreserved.cpp
-  guest/process/dlsym_hook.cpp guest/process/rpath.cpp guest/process/vulkan_drivers.cpp)
+  guest/process/dlsym_hook.cpp guest/process/restart.cpp guest/process/rpath.cpp guest/process/vulkan_drivers.cpp)
 # A sanitizer installs its signal handlers before it can run instrumented code.
 set_source_files_properties(guest/process/dlopen_hook.cpp guest/process/dlsym_hook.cpp guest/process/signals.cpp
                             PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")

@@ -32,6 +32,11 @@ def test_a_program_and_a_plug_in_keep_their_limits(cuda):
         assert cuda.run("--memory 3G --compute 50%", command) == "0 2\n"
 
 
+def test_a_program_that_preloads_the_driver_keeps_its_limits(cuda):
+    driver = cuda.build / "tests/driver/libcuda.so.1"
+    assert cuda.run("--memory 3G", ["env", f"LD_PRELOAD={driver}", cuda.compile("plain", SOURCE, driver)]) == "0 2\n"
+
+
 def test_a_plug_ins_dependency_is_refused_with_a_way_out(cuda):
     inner = linked(cuda, "inner.so", "-shared", "-fPIC")
     outer = cuda.compile("outer.so", "", "-shared", "-Wl,--no-as-needed", inner)

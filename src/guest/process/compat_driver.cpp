@@ -5,10 +5,10 @@
 
 #include <climits>
 #include <cstring>
-#include <vector>
 
 #include "base/text.h"
 #include "guest/boundary.h"
+#include "guest/process/restart.h"
 #include "guest/process/slice_paths.h"
 #include "state/environment.h"
 
@@ -64,14 +64,7 @@ bool start_again(const std::string& lib, char** words) {
       !would_use_compat(search_path, lib))
     return true;
 
-  std::string entry = fmt::format("LD_LIBRARY_PATH={}{}{}", compat, search_path.empty() ? "" : ":", search_path);
-  std::vector<char*> environment{entry.data()};
-  for (char** each = environ; *each != nullptr; ++each) {
-    if (!std::string_view(*each).starts_with("LD_LIBRARY_PATH=")) environment.push_back(*each);
-  }
-  environment.push_back(nullptr);
-  std::array<char, PATH_MAX> program{};
-  if (realpath("/proc/self/exe", program.data()) != nullptr) execve(program.data(), words, environment.data());
+  restart_with("LD_LIBRARY_PATH", compat, words);
   throw system_error("use the image's CUDA driver in", kCompatDriver);
 }
 

@@ -5,11 +5,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <climits>
+#include <vector>
 
-#include "base/program.h"
 #include "base/text.h"
 #include "guest/boundary.h"
+#include "guest/process/restart.h"
 #include "guest/process/slice_paths.h"
 #include "state/environment.h"
 
@@ -58,12 +58,8 @@ bool is_past_stand_in(const Libraries& libraries) {
 void start_again(const Libraries& libraries, char** words) {
   const char* value = variable_in(environ, "LD_PRELOAD");
   const std::string_view preloaded = value != nullptr ? value : "";
-  if (preloaded.find(libraries.cuda) != std::string_view::npos || !libraries.has(libraries.cuda)) return;
-  std::vector<std::string> environment = copy_of(environ);
-  environment.insert(environment.begin(), fmt::format("LD_PRELOAD={}:{}", preloaded, libraries.cuda));
-  std::array<char, PATH_MAX> program{};
-  if (realpath("/proc/self/exe", program.data()) != nullptr)
-    execve(program.data(), words, pointers_to(environment).data());
+  if (preloaded.find(libraries.cuda) == std::string_view::npos && libraries.has(libraries.cuda))
+    restart_with("LD_PRELOAD", libraries.cuda, words);
 }
 
 [[gnu::constructor]] void on_load(int /*count*/, char** words) {
