@@ -42,7 +42,7 @@ add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wn
                     -ffunction-sections -fdata-sections)
 add_link_options(LINKER:--gc-sections)
 if(GPUSLICE_SANITIZE)
-  add_compile_options(-fsanitize=${GPUSLICE_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
+  add_compile_options(-fsanitize=${GPUSLICE_SANITIZE} -fno-sanitize-recover=all -O0 -g1)
   add_link_options(-fsanitize=${GPUSLICE_SANITIZE})
 endif()
 

@@ -97,7 +97,7 @@ void Libraries::link(const SliceDir& dir) const {
     const std::string target = fmt::format("{}/libraries/{}", kContainerStateDir, name);
     if (name == GPUSLICE_REAL_CUDA) {
       put(target, lib / "node" / name);
-      put(std::string(kCompatDriver), lib / "compat" / name);
+      put(kCompatDriver, lib / "compat" / name);
     } else if (name != kHookName) {
       put(target, lib / name);
     }

@@ -41,12 +41,13 @@ Bytes MemoryGauge::of_process(const Device& device, pid_t pid) {
 }
 
 bool MemoryGauge::start() {
-  if (!nvml_) started_ = nvml_.emplace("libnvidia-ml.so.1") && NVML(nvmlInit_v2)() == NVML_SUCCESS;
-  return started_;
+  if (!nvml_ && nvml_.emplace("libnvidia-ml.so.1") && NVML(nvmlInit_v2)() == NVML_SUCCESS)
+    shut_down_ = NVML(nvmlShutdown);
+  return shut_down_ != nullptr;
 }
 
 void MemoryGauge::rest() {
-  if (std::exchange(started_, false)) NVML(nvmlShutdown)();
+  if (shut_down_ != nullptr) std::exchange(shut_down_, nullptr)();
   nvml_.reset();
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/device.h"
 #include "devices/library.h"
+#include "devices/nvidia/nvml_api.h"
 
 namespace gpuslice::devices {
 
@@ -26,7 +27,8 @@ class MemoryGauge {
   bool start();
 
   std::optional<Library> nvml_;
-  bool started_ = false;
+  /// Set while NVML is started.
+  decltype(&nvmlShutdown) shut_down_ = nullptr;
 };
 
 }  // namespace gpuslice::devices

@@ -20,7 +20,7 @@ constexpr int kConflict = 409;
 
 }  // namespace
 
-const std::string& checked_name(const std::string& name) {
+std::string checked_name(const std::string& name) {
   if (name.empty() || name.front() == '.' || !std::all_of(name.begin(), name.end(), is_name_character))
     throw Error("'{}' is not a Kubernetes name", printable(name.substr(0, 80)));
   return name;

@@ -17,7 +17,7 @@ using Json = nlohmann::json;
 constexpr std::string_view kResourceApi = "/apis/resource.k8s.io/v1";
 
 /// Throws unless it can go into a path, here or on the API server.
-const std::string& checked_name(const std::string& name);
+std::string checked_name(const std::string& name);
 
 /// The Kubernetes API server, as a pod reaches it.
 class ApiServer {

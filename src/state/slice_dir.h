@@ -26,7 +26,7 @@ constexpr std::string_view kAmdSmiName = "libgpuslice-amdsmi.so";
 constexpr std::string_view kLoaderName = "libOpenCL.so.1";
 /// An image's own, newer, CUDA driver. In a container, the stand-in finds the real one through `lib/compat`, if that is
 /// on the search path, or else through `lib/node`.
-constexpr std::string_view kCompatDriver = "/usr/local/cuda/compat/libcuda.so.1";
+constexpr const char* kCompatDriver = "/usr/local/cuda/compat/libcuda.so.1";
 /// How the name of a directory of guests starts, unless it is a slice's own `lib`.
 constexpr std::string_view kGuestsPrefix = "guests.";
 

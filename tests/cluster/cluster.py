@@ -82,6 +82,13 @@ class Cluster:
         if mode == "device-plugin":
             wanted = str(settings.get("device-split-count", 2) * (1 if devices == "pocl" else 2))
             eventually(lambda: self.get("nodes")["items"][0]["status"]["allocatable"].get("nvidia.com/gpu") == wanted)
+        else:
+            eventually(lambda: self.published() == (["cpu"] if devices == "pocl" else ["gpu", "gpu"]))
+
+    def published(self):
+        """The type of each device in the ResourceSlices."""
+        slices = self.get("resourceslices")["items"]
+        return [device["attributes"]["type"]["string"] for each in slices for device in each["spec"]["devices"]]
 
     def claim(self, name, requests=({},), parameters=None):
         exactly = [{"deviceClassName": "gpuslice", "capacity": {"requests": each}} for each in requests]

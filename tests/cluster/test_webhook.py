@@ -13,6 +13,8 @@ DRIVER = [{"name": "LD_LIBRARY_PATH", "value": "/driver"}]
 @pytest.fixture
 def hooked(cluster):
     cluster.install("dra", "gpus", webhook=True)
+    # The last test's devices had other sizes. A refusal makes the webhook read them again.
+    assert "16384 MiB" in dry_run(cluster, pod(cluster, "a", {"nvidia.com/gpumem": 10**6}), status=1)
     return cluster
 
 

@@ -87,7 +87,7 @@ class Controls {
   }
 
   template <class Iterator>
-  void move(Iterator first, Iterator last) {
+  void move(const Iterator& first, const Iterator& last) {
     const Iterator now = std::find_if(first, last, [&](const Line& line) { return is_selected(line); });
     const Iterator next =
         std::find_if(now == last ? first : now + 1, last, [](const Line& line) { return !line.slice.empty(); });

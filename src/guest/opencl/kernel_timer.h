@@ -25,7 +25,7 @@ class KernelTimer {
   uint8_t device_;
   uint32_t track_ = new_queue_track(kOpenCl);
   /// From the device's clock to ours. It is the first command's, so that commands keep their spacing.
-  std::atomic<Duration> offset_{};
+  std::atomic<Duration> offset_{Duration{}};
 };
 
 // In a traced slice, these turn profiling on.

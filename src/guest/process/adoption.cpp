@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <climits>
 #include <cstdlib>
-#include <cstring>
 #include <vector>
 
 #include "base/text.h"
@@ -51,8 +50,11 @@ bool hand_over(std::string verb, std::string_view purpose, std::span<char*> word
 /// Whatever has become of the command, the login goes on.
 void log_in(std::span<char*> words) {
   // In place, since bash has an unsetenv of its own.
-  char* const entry = getenv(kLoginVariable) - std::strlen(kLoginVariable) - 1;
-  for (char** at = std::find(environ, environ + INT_MAX, entry); *at != nullptr; ++at) at[0] = at[1];
+  char** kept = environ;
+  for (char** each = environ; *each != nullptr; ++each) {
+    if (std::string_view entry = *each; take_item(entry, "=") != kLoginVariable) *kept++ = *each;
+  }
+  *kept = nullptr;
   if (slice_paths() != nullptr || guarded(false, [&] { return hand_over("adopt-login", "limit a login", words); }))
     return;
   say("this login has no GPU");

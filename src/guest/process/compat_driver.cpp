@@ -47,7 +47,7 @@ std::string cached_driver() {
 }
 
 bool would_use_compat(std::string_view search_path, const std::string& lib) {
-  const std::string compat = real_name(std::string(kCompatDriver));
+  const std::string compat = real_name(kCompatDriver);
   while (!search_path.empty()) {
     const std::string_view directory = take_item(search_path, ":");
     const std::string found = directory != lib ? real_name(fmt::format("{}/{}", directory, kCudaName)) : "";
@@ -72,8 +72,7 @@ bool start_again(const std::string& lib, char** words) {
   const SlicePaths* slice = slice_paths();
   if (slice == nullptr || !slice->dir.path().starts_with(kContainerStateDir) || getauxval(AT_SECURE) != 0) return;
   const int saved = errno;
-  if (access(kCompatDriver.data(), R_OK) == 0)
-    guarded(false, [&] { return start_again(slice->libraries.dir(), words); });
+  if (access(kCompatDriver, R_OK) == 0) guarded(false, [&] { return start_again(slice->libraries.dir(), words); });
   errno = saved;
 }
 

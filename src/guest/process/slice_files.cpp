@@ -64,6 +64,7 @@ File SliceFiles::open_table(const std::string& path) const {
   }
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): fmt throws only for a format that has a precision
 SliceFiles::Handover::Handover(const SliceFiles& files, bool inherited) noexcept {
   for (size_t i = 0; i < std::min(files.all_.size(), kMostFiles); ++i) {
     const KeptFile& file = *files.all_[i];
