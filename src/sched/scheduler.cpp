@@ -56,6 +56,7 @@ Duration Scheduler::charge(const Sample& sample) {
 const Plan& Scheduler::decide(Time now, std::span<const SchedEntry> others, const Inputs& inputs) {
   const Duration elapsed = now - entry_.heartbeat;
   inputs_ = inputs;
+  const bool rested = resume_at_.has_value();
   const Bound by_cap = cap_bound(now);
   if (elapsed > kEntryLifetime) entry_.flags = 0;  // it was stopped, or asleep for want of work
   refresh_entry(now, elapsed);
@@ -77,6 +78,8 @@ const Plan& Scheduler::decide(Time now, std::span<const SchedEntry> others, cons
   if (inputs.wants && !plan_.bound.holds()) {
     idle_ = false;
     entry_.set(SchedEntry::kActive, true);
+    // A slice's processes end their rest together. Until its first sample, each would seem to have the device alone.
+    if (rested) entry_.set(SchedEntry::kBusy, true);
   }
 
   plan_.counting = plan_.bound.in_flight == kForever ? Counting::kNone : Counting::kAll;

@@ -67,6 +67,11 @@ TEST(Cap, HoldsInEverySecondWithFewRestarts) {
   }
 }
 
+TEST(Cap, IsReachedByASliceOfManyProcesses) {
+  const std::vector<Spec> specs(100, {.job = {1, 500us}, .cap = 0.25, .slice = 1});
+  EXPECT_NEAR(measure(specs, Driver::kNoTimeSlice, 6s).total(), 25, 1.5);
+}
+
 TEST(Cap, TimeThatItLeavesGoesToTheOthers) {
   const Result got = measure({{.job = kShortKernels, .weight = 900, .cap = 0.2}, {kLongKernels}});
   EXPECT_NEAR(got[0].share, 20, 1.5);

@@ -43,6 +43,7 @@ RULES = {
         ("with no time slice, any higher work holds", "(peers_.higher_busy &&", "(false &&", "Priority.WithNo*"),
         ("with no time slice, little is in flight", "{kUninterruptedInFlight,", "{kLooseInFlight,", "Priority.WithNo*"),
         ("the floor comes in small pieces", "if (outranked()) return {kTight", "if (false) return {kTight", "Floor.WorkThat*"),
+        ("processes that end a rest see each other", "if (rested)", "if (false)", "Cap.IsReached*"),
         ("a rest is longer than the debt", "resume_at_ = inputs_.paid_until + kExtraRest", "resume_at_ = inputs_.paid_until", "Cap.HoldsInEvery*"),
         ("a cap bounds work in flight", "kTightInFlight + inputs_.cap_room", "kForever", "Cap.HoldsInEvery*"),
         ("a higher neighbour bounds it", "{peers_.higher_near ||", "{", "InFlight.*"),

@@ -22,6 +22,7 @@ void DevicePacer::start() { start_thread<&DevicePacer::monitor>(*this); }
 
 void DevicePacer::monitor() {
   Time time_slice_set_at = kLongAgo;
+  bool dozed = false;
   std::unique_lock lock(mutex_);
   while (!stopped_) {
     const bool dozing = dozing_;
@@ -35,7 +36,10 @@ void DevicePacer::monitor() {
       time_slice_set_at = Clock::now();
     futex_wait(&wakes_, wakes, timeout);
     lock.lock();
+    const bool woke = std::exchange(dozed, dozing);
     if (dozing || stopped_) continue;
+    // Others may have started just after its launch, and the first sample must divide the time with them.
+    if (woke && waiters_ == 0) replan(Clock::now(), false);
     sample();
     const Time now = Clock::now();
     const bool held = plan_.bound.holds();
@@ -89,7 +93,9 @@ void DevicePacer::sample() {
     for (const Level& level : levels_) level.ledger.active_at() = now;
   }
 
-  const Duration used = scheduler_.observe(now, sample);
+  // Short of CPUs, siblings miss each other's entries. Between them they still cannot have more than all the time.
+  const Duration used =
+      std::min(scheduler_.observe(now, sample), levels_.back().meter(device_).uncharged(now - Meter::kWindow, now));
   if (used == Duration{}) return;
   for (const Level& level : levels_) level.meter(device_).charge(now, used, level.cap(device_));
 }
