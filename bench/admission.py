@@ -20,7 +20,7 @@ from pathlib import Path
 COUNT = 1000
 ANOTHER_USER = 65534
 JOB_COLUMNS = """name, program, devices, boot, state_dir, started_ms - i * 1000, seen_ms, reason, queued_ms, device_ms,
-    peak_bytes, limit_bytes, refusals"""
+    peak_bytes, limit_bytes, refusals, mps_server_bytes"""
 Process = subprocess.Popen[bytes]
 
 
@@ -117,7 +117,7 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     for check in (history, slices, waiters):
         with (
-            tempfile.TemporaryDirectory(dir="/dev/shm") as state,
+            tempfile.TemporaryDirectory(dir="/dev/shm", ignore_cleanup_errors=True) as state,
             tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as kept,
         ):
             os.chmod(state, 0o1777)
