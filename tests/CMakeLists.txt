@@ -66,3 +66,10 @@ if(GPUSLICE_NODE)  # scripts/fuzz builds it, with Clang
   target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
   set_target_properties(fuzz PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin")
 endif()
+
+# Sanitized code compiles sooner unoptimised, but the property tests and the simulator would then take ten minutes.
+if(GPUSLICE_SANITIZE MATCHES address)
+  foreach(target gpuslice_core gpuslice_admission unit_tests sim_tests)
+    target_compile_options(${target} PRIVATE -O1)
+  endforeach()
+endif()
