@@ -43,6 +43,7 @@ def test_a_daemon_that_loads_no_guest_is_named_while_it_keeps_the_slice(cuda):
         os.kill(daemon, signal.SIGKILL)
 
 
+@pytest.mark.plain_build_only
 def test_slices_that_come_and_go_cause_no_warning(cuda):
     cuda.devices()
     for _ in range(2):

@@ -110,7 +110,8 @@ def test_what_one_user_does_to_their_files_costs_another_nothing(public, harm):
     public.queue("--device 1 --memory 8G", **user(4001)).send_signal(signal.SIGSTOP)
     public.run("--device 0", ["true"], **user(4001))
     everything = ["find", public.state, "-user", "4001", "-type", "f", "-exec", *harm.split(), "{}", "+"]
-    public.spawn(everything, **user(4001)).finish()
+    eventually(lambda: len(list(public.state.glob("slice.*"))) == 1)  # or files would go while they are harmed
+    public.spawn(everything, {"LD_PRELOAD": ""}, **user(4001)).finish()  # ASan objects to shred
     shutil.copy(ROOT / "tests/clients/gpu.py", public.home)
     _, *program = python("from gpu import *; use(); print(free_and_total()[1])")
     variables = {"PYTHONPATH": str(public.home)}
