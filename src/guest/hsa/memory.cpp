@@ -72,6 +72,7 @@ hsa_status_t allocate(uint64_t pool, size_t size, Result* result, Real real) noe
   const Owner owner = owner_of_pool(pool);
   if (owner.hidden) return HSA_STATUS_ERROR_INVALID_ALLOCATION;
   if (!owner.device) return real();
+  gpuslice_allocation_3()->refused_at = kLongAgo;
   return guarded(HSA_STATUS_ERROR_OUT_OF_RESOURCES, [&] {
     const Bytes pages{(Bytes{size} + Bytes{kPage - 1}).count / kPage * kPage};
     const auto block = std::make_shared<Block>(*owner.device, pages, Charge(slice(), *owner.device, pages));

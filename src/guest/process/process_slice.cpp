@@ -17,8 +17,9 @@
 namespace gpuslice::guest {
 namespace {
 
-/// Within a call that we do not hook, a request this soon after a refused one is the driver's second try.
-constexpr Duration kRepeatedRequest = 2ms;
+/// A request this soon after a refused one is the driver's second try, even on a loaded machine. Each call that we hook
+/// starts afresh.
+constexpr Duration kRepeatedRequest = 250ms;
 /// How long a suspended slice may run after a signal, to save its work and end.
 constexpr Duration kReprieve = 5s;
 
@@ -105,7 +106,8 @@ class ProcessSlice final : public Slice {
   void note_refusal(size_t device, Bytes size) noexcept override {
     Allocation& call = *gpuslice_allocation_3();
     const Time now = Clock::now();
-    if (now - std::exchange(call.refused_at, now) < kRepeatedRequest || !limit(device)) return;
+    if (now - call.refused_at < kRepeatedRequest || !limit(device)) return;
+    call.refused_at = now;
     for (const Level& level : levels_) level.meter(device).note_refusal();
     trace(TraceEvent::kRefusal, device, "allocation refused", now, {}, static_cast<int64_t>(size.count));
     if (quiet() || told_of_limit_.exchange(true)) return;

@@ -36,6 +36,7 @@ std::optional<LogicalDevice::Memory> reserve(LogicalDevice& device, const VkMemo
 VkResult allocate_memory(LogicalDevice& device, PFN_vkAllocateMemory real, VkDevice handle,
                          const VkMemoryAllocateInfo* info, const VkAllocationCallbacks* allocator,
                          VkDeviceMemory* made) {
+  gpuslice_allocation_3()->refused_at = kLongAgo;
   if (!is_on_device(device, *info)) return real(handle, info, allocator, made);
   std::optional<LogicalDevice::Memory> memory = reserve(device, *info);
   if (!memory) return VK_ERROR_OUT_OF_DEVICE_MEMORY;
