@@ -144,11 +144,13 @@ def test_a_slice_lasts_as_long_as_any_of_its_processes_and_no_longer(cuda):
     orphan = int(cuda.run("--name a --memory 100%", python(program)))
     try:
         eventually(lambda: cuda.slices()["a"]["processes"] == [orphan])
+        [files] = cuda.state.glob("slice.*")
     finally:
         os.kill(orphan, signal.SIGKILL)
     killed = time.monotonic()
     cuda.run("--name b --device 0 --memory 100% --wait", ["true"])
     assert time.monotonic() - killed < 1
+    assert not files.exists()
 
 
 def test_a_slice_survives_every_exec(cuda):

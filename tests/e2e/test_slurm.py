@@ -144,10 +144,9 @@ def test_a_job_waits_for_a_reservation_and_never_runs_without_its_slice(slurm):
     assert eventually(slurm.machine.waiters)[0]["name"] == "slurm-1"
     eventually(lambda: "waiting" in (slurm.machine.state / "slurm-v1.1").read_text())
     reservation.finish()
-    output = job.finish()
-    assert "1 GiB unreserved; waiting\n" in output
-    assert output.endswith("\n4.0 3\n")
+    assert job.finish().endswith("1 GiB unreserved; waiting\n4.0 3\n")
 
+    eventually(lambda: slurm.run("squeue -h") == "", 60)  # its epilog cannot run the hook while that is being written
     hook = slurm.machine.cache / "slurm-hook"
     hook.write_text(hook.read_text().replace("export ", "export TEST_DRIVER_BROKEN=1 NVIDIA_ANOTHER=1 ", 1))
     output = slurm.start(f"srun -w n1 --gres=shard:2 {FILL}").finish(125)
