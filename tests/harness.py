@@ -117,7 +117,7 @@ class Machine:
 
     def hold(self, flags, **options):
         """A slice that exists until it is finished."""
-        process = self.start(flags, ["sh", "-c", "echo started; cat"], **options)
+        process = self.start(flags, ["sh", "-c", "echo started; exec cat"], **options)
         process.line()
         return process
 
@@ -145,7 +145,7 @@ class Machine:
 
     def queue(self, flags, **options):
         """A command that has to wait, and then is like that of `hold`."""
-        process = self.start(f"--wait {flags}", ["sh", "-c", "echo started; cat"], **options)
+        process = self.start(f"--wait {flags}", ["sh", "-c", "echo started; exec cat"], **options)
         process.notice = process.stderr.readline()
         assert process.notice.endswith("; waiting\n")
         return process

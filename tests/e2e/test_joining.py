@@ -52,7 +52,7 @@ def test_neither_leads_out_of_a_slice(cuda, words):
 def test_run_as_a_user_is_under_that_users_policy(people):
     (people.home / "policy").write_text("users: {ann: {default-memory: 2G}}")
     people.environment["GPUSLICE_POLICY"] = str(people.home / "policy")
-    command = [people.binary, "run", "--user", "Ann", "--name", "a", "--", "sh", "-c", "echo $(id -un) $HOME; cat"]
+    command = [people.binary, "run", "--user", "Ann", "--name", "a", "--", "sh", "-c", "echo $(id -un) $HOME; exec cat"]
     assert people.spawn([*people.namespace, *command], cwd="/").line() == f"ann {people.cache}/ann"
     assert (people.slices()["a"]["uid"], people.use("a")["memory_limit_bytes"]) == (4001, 2 * GIB)
     assert "only its owner or root" in people.refused("exec", "a", "true", **B)

@@ -38,6 +38,6 @@ def test_a_gpu_that_a_program_in_no_slice_has_filled_is_passed_over(cuda, flags)
 
 def test_jobs_that_start_at_once_are_spread_too(cuda):
     cuda.devices()
-    for job in [cuda.start("--compute 10%", ["sh", "-c", "echo; cat"]) for _ in range(16)]:
+    for job in [cuda.start("--compute 10%", ["sh", "-c", "echo; exec cat"]) for _ in range(16)]:
         job.line()
     assert set(collections.Counter(each["devices"][0]["name"] for each in cuda.slices().values()).values()) == {8}

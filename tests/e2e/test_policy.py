@@ -46,7 +46,7 @@ def test_a_users_slices_together_keep_to_max_memory(lab):
 
 def test_racing_commands_keep_to_a_quota(lab):
     lab.set_policy("everyone: {max-memory: 4G}")
-    racers = [lab.start("--memory 1G", ["sh", "-c", "echo in; cat"], **A) for _ in range(12)]
+    racers = [lab.start("--memory 1G", ["sh", "-c", "echo in; exec cat"], **A) for _ in range(12)]
     assert sum(racer.stdout.readline() == "in\n" for racer in racers) == 4
 
 

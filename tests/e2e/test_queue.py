@@ -114,7 +114,7 @@ def test_racing_raises_and_runs_never_reserve_more_than_there_is(cuda):
     raises, runs = [], []
     for name in "abcd":
         raises.append(cuda.spawn([cuda.binary, "set", name, "--memory", "2G"]))
-        runs.append(cuda.start("--device 1 --memory 1G", ["sh", "-c", "echo in; cat"]))
+        runs.append(cuda.start("--device 1 --memory 1G", ["sh", "-c", "echo in; exec cat"]))
     assert sum(each.wait() == 0 for each in raises) + sum(each.stdout.readline() == "in\n" for each in runs) == 4
     assert cuda.devices()[1]["memory_reserved_bytes"] == 8 * GIB
 

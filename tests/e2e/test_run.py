@@ -20,7 +20,7 @@ pytestmark = pytest.mark.test_driver_only
     ],
 )
 def test_sizes(cuda, text, size):
-    process = cuda.spawn([cuda.binary, "run", "--name", "a", "--memory", text, "--", "sh", "-c", "echo; cat"])
+    process = cuda.spawn([cuda.binary, "run", "--name", "a", "--memory", text, "--", "sh", "-c", "echo; exec cat"])
     process.line()
     assert cuda.use("a")["memory_limit_bytes"] == size
 
@@ -134,7 +134,7 @@ def test_what_does_not_fit_is_refused_with_the_figures(cuda):
 
 
 def test_racing_commands_never_reserve_more_than_there_is(cuda):
-    racers = [cuda.start("--device 1 --memory 1G", ["sh", "-c", "echo in; cat"]) for _ in range(24)]
+    racers = [cuda.start("--device 1 --memory 1G", ["sh", "-c", "echo in; exec cat"]) for _ in range(24)]
     assert sum(racer.stdout.readline() == "in\n" for racer in racers) == 8
     assert sorted(cuda.slices()) == [f"sh-{number}" for number in range(1, 9)]
 
@@ -169,7 +169,7 @@ def test_names(cuda):
     assert "--name job.1_a-B: a running slice has that name" in cuda.refused("run", "--name", "job.1_a-B", "--", "true")
     odd = cuda.home / "my prog\n"
     odd.symlink_to(shutil.which("sh"))
-    cuda.start("", [odd, "-c", "echo; cat"]).line()
+    cuda.start("", [odd, "-c", "echo; exec cat"]).line()
     assert sorted(cuda.slices()) == ["job.1_a-B", "my_prog_-1"]
 
 
@@ -182,7 +182,7 @@ def test_a_slice_inside_a_slice_cannot_widen(cuda, flags):
 
 
 def test_a_slice_inside_a_slice_inherits_and_reserves_nothing_more(cuda):
-    inner = [cuda.binary, "run", "--name", "inner", "--compute", "10%", "--", "sh", "-c", "echo; cat"]
+    inner = [cuda.binary, "run", "--name", "inner", "--compute", "10%", "--", "sh", "-c", "echo; exec cat"]
     process = cuda.start("--name outer --device 1 --memory 2G --weight 7", inner)
     process.line()
     slices = cuda.slices()
