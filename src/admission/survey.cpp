@@ -4,7 +4,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <filesystem>
+#include <future>
 
 #include "admission/posting.h"
 #include "base/error.h"
@@ -23,10 +25,11 @@ constexpr std::string_view kMarkPrefix = "changed-v1.";
 
 auto seniority(const Record& record) { return std::pair(record.started, record.id); }
 
-std::vector<LiveSlice> read_claims(const std::string& state_dir) {
+std::vector<LiveSlice> read_claims(const std::string& state_dir, const std::vector<std::string>& names) {
   const Time now = Clock::now();
   std::vector<LiveSlice> claims;
-  for (const std::string& name : names_in(state_dir, kClaimPrefix)) {
+  for (const std::string& name : names) {
+    if (!name.starts_with(kClaimPrefix)) continue;
     const File file = open_posting(fmt::format("{}/{}", state_dir, name));
     ClaimHead head;
     if (file.read(writable_bytes_of(head)) != sizeof head || head.tag != ClaimHead::kTag || head.lapses_at < now ||
@@ -42,6 +45,22 @@ std::vector<LiveSlice> read_claims(const std::string& state_dir) {
   }
   std::ranges::sort(claims, {}, [](const LiveSlice& claim) { return seniority(claim.record); });
   return claims;
+}
+
+/// Nearly all of the time goes to system calls, so two threads share a long list.
+void read_slices(std::vector<SliceDir> dirs, Listing& listing) {
+  constexpr size_t kLeastShared = 200;
+  std::atomic<size_t> next = 0;
+  const auto read_some = [&](Listing& into) {
+    into.make_room(dirs.size());
+    for (size_t i = next++; i < dirs.size(); i = next++) into.add(std::move(dirs[i]));
+  };
+  Listing rest;
+  // Where no thread can be had, `async` leaves its work to `get`.
+  auto helper = dirs.size() >= kLeastShared ? std::async(read_some, std::ref(rest)) : std::future<void>();
+  read_some(listing);
+  if (helper.valid()) helper.get();
+  listing.append(std::move(rest));
 }
 
 std::string note_path(const std::string& state_dir) { return fmt::format("{}/ended-v1.{}", state_dir, geteuid()); }
@@ -73,11 +92,14 @@ Survey::Survey(std::string state_dir, uint64_t own_slice)
 }
 
 void Survey::update(uint64_t own_claim) {
+  std::vector<std::string> names = names_in(state_dir_, own_claim != 0 ? kClaimPrefix : "");
+  std::vector<LiveSlice> claims = read_claims(state_dir_, names);
   // A claim is removed after what it claimed has been written down and marked. In this order, one of the two is seen.
-  std::vector<LiveSlice> claims = read_claims(state_dir_);
+  // Only a claimant must be sure of that.
+  if (own_claim != 0) names = names_in(state_dir_, "");
   std::vector<std::string> marks;
   std::vector<uint64_t> ids;
-  for (const std::string& name : names_in(state_dir_, "")) {
+  for (const std::string& name : names) {
     if (const auto id = SliceDir::id_in_name(name)) ids.push_back(*id);
     if (name.starts_with(kMarkPrefix)) marks.push_back(name);
   }
@@ -96,7 +118,7 @@ void Survey::update(uint64_t own_claim) {
     dirs.emplace_back(state_dir_, id);
     read_.push_back(id);
   }
-  list_slices(std::move(dirs), listing_);
+  read_slices(std::move(dirs), listing_);
   for (const SliceDir& dir : listing_.unfinished) std::erase(read_, dir.id());
   if (read_ != known) std::ranges::sort(read_);
 

@@ -8,50 +8,47 @@
 #include "base/error.h"
 
 namespace gpuslice {
-namespace {
 
-/// Every `run` does this for each slice, so it makes few system calls.
-void collect(std::vector<SliceDir> dirs, const std::vector<Record>& enclosing, Listing& listing) {
-  for (SliceDir& dir : dirs) {
-    const File file = File::try_open_any(dir.record().c_str(), O_RDONLY | O_NOFOLLOW);
-    Record record{.extension_size = 0};
-    // A record is locked before it is written. So one that has contents, and then no lock, has ended.
-    const size_t size = file.read(writable_bytes_of(record));
-    if (size == 0) {
-      listing.unfinished.push_back(std::move(dir));
-      continue;
-    }
-    const bool running = enclosing.empty() ? file.any_locked(0, INT64_MAX) : dir.running();
-    if (!running && record.kind != SliceKind::kPod && record.kind != SliceKind::kStanding) {
-      listing.ended.push_back(std::move(dir));
-      continue;
-    }
-    try {
-      record.require_sound(size, dir.record());
-    } catch (const Error& error) {
-      if (running) listing.damage.emplace_back(error.what());
-      continue;
-    }
-    listing.slices.push_back({std::move(dir), record, running, enclosing});
-    if (!running || !record.may_enclose()) continue;
-    std::vector<Record> around{record};
-    around.insert(around.end(), enclosing.begin(), enclosing.end());
-    collect(SliceDir::all_in(listing.slices.back().dir.path()), around, listing);
+// Every `run` does this for each slice, so it makes few system calls.
+void Listing::add(SliceDir dir, const std::vector<Record>& enclosing) {
+  const File file = File::try_open_any(dir.record().c_str(), O_RDONLY | O_NOFOLLOW);
+  Record record{.extension_size = 0};
+  // A record is locked before it is written. So one that has contents, and then no lock, has ended.
+  const size_t size = file.read(writable_bytes_of(record));
+  if (size == 0) return unfinished.push_back(std::move(dir));
+  const bool running = enclosing.empty() ? file.any_locked(0, INT64_MAX) : dir.running();
+  if (!running && record.kind != SliceKind::kPod && record.kind != SliceKind::kStanding)
+    return ended.push_back(std::move(dir));
+  try {
+    record.require_sound(size, dir.record());
+  } catch (const Error& error) {
+    if (running) damage.emplace_back(error.what());
+    return;
   }
+  slices.push_back({std::move(dir), record, running, enclosing});
+  if (!running || !record.may_enclose()) return;
+  std::vector<Record> around{record};
+  around.insert(around.end(), enclosing.begin(), enclosing.end());
+  for (SliceDir& inner : SliceDir::all_in(slices.back().dir.path())) add(std::move(inner), around);
 }
 
-}  // namespace
+void Listing::make_room(size_t more) {
+  constexpr size_t kSpare = 64;
+  if (slices.capacity() < slices.size() + more) slices.reserve(2 * (slices.size() + more) + kSpare);
+}
 
-void list_slices(std::vector<SliceDir> dirs, Listing& listing) {
-  constexpr size_t kSpare = 64;  // growing would copy every record
-  if (listing.slices.capacity() < listing.slices.size() + dirs.size())
-    listing.slices.reserve(2 * (listing.slices.size() + dirs.size()) + kSpare);
-  collect(std::move(dirs), {}, listing);
+void Listing::append(Listing other) {
+  std::ranges::move(other.slices, std::back_inserter(slices));
+  std::ranges::move(other.ended, std::back_inserter(ended));
+  std::ranges::move(other.unfinished, std::back_inserter(unfinished));
+  std::ranges::move(other.damage, std::back_inserter(damage));
 }
 
 Listing list_slices(const std::string& state_dir) {
+  std::vector<SliceDir> dirs = SliceDir::all_in(state_dir);
   Listing listing;
-  list_slices(SliceDir::all_in(state_dir), listing);
+  listing.make_room(dirs.size());
+  for (SliceDir& dir : dirs) listing.add(std::move(dir));
   return listing;
 }
 

@@ -50,11 +50,15 @@ struct Listing {
   std::vector<SliceDir> unfinished;
   /// Why a running slice is left out.
   std::vector<std::string> damage;
+
+  /// Reads the slice of this directory, and those inside it.
+  void add(SliceDir dir, const std::vector<Record>& enclosing = {});
+  /// For that many more slices. Growing would copy every record.
+  void make_room(size_t more);
+  void append(Listing other);
 };
 
 Listing list_slices(const std::string& state_dir);
-/// Adds the slices of these directories, and those inside them.
-void list_slices(std::vector<SliceDir> dirs, Listing& listing);
 
 class Registry {
  public:

@@ -173,6 +173,18 @@ def test_a_long_queue_loses_nobody_and_keeps_its_order(cuda):
     assert log.read_text().split() == [str(number) for number in range(20, 150)]
 
 
+@pytest.mark.plain_build_only
+def test_each_of_many_slices_counts_once(cuda):
+    """There are enough for two threads to read them."""
+    held = [cuda.hold("--device 1 --memory 32M", stderr=None) for _ in range(240)]
+    for _ in range(10):
+        assert "512 MiB unreserved" in cuda.refused("run", "--device", "1", "--memory", "513M", "--", "true")
+    for process in held[::15]:
+        process.finish()
+    assert "1 GiB unreserved" in cuda.refused("run", "--device", "1", "--memory", "1025M", "--", "true")
+    cuda.run("--device 1 --memory 1G", ["true"])
+
+
 def test_the_recipe_for_a_sweep(cuda):
     recipe = (ROOT / "docs/recipes.md").read_text().split("## A sweep")[1].split("```sh")[1].split("```")[0]
     (cuda.home / "train.py").write_text(
