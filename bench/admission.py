@@ -13,7 +13,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -69,13 +69,28 @@ def waiters(gpuslice: str) -> dict[str, float]:
     return {"cpu_percent": percent, "median_start_ms": statistics.median(delays), "longest_start_ms": max(delays)}
 
 
-def run_ms(gpuslice: str, repeats: int = 30, user: int | None = None) -> float:
+def run_ms(gpuslice: str, repeats: int = 30, user: int | None = None, launcher: Sequence[str] = ()) -> float:
+    command = [*launcher, gpuslice, "run", "--device", "0", "--memory", "1M", "--", "true"]
     times = []
     for _ in range(repeats):
         began = time.monotonic()
-        subprocess.run([gpuslice, "run", "--device", "0", "--memory", "1M", "--", "true"], check=True, user=user)
+        subprocess.run(command, check=True, user=user)
         times.append(1000 * (time.monotonic() - began))
     return statistics.median(times)
+
+
+def recording(gpuslice: str) -> dict[str, float]:
+    """A `run` that may not fork has no watcher, and so no history. Root may always fork."""
+    user = ANOTHER_USER if os.geteuid() == 0 else None
+    history = Path(os.environ["GPUSLICE_HISTORY"])
+    history.chmod(0o1777)
+    run_ms(gpuslice, 1, user, ["env", "GPUSLICE_HISTORY=/dev/null"])  # finding the devices needs a fork
+    without = run_ms(gpuslice, 100, user, ["prlimit", "--nproc=0"])
+    unrecorded = not any(history.iterdir())
+    recorded = run_ms(gpuslice, 100, user, ["prlimit", "--nproc=10000"])
+    if not unrecorded or not any(history.iterdir()):
+        raise SystemExit("the limit on processes did not decide whether a history was kept")
+    return {"with_ms": recorded, "without_ms": without}
 
 
 def slices(gpuslice: str) -> dict[str, float]:
@@ -91,7 +106,7 @@ def slices(gpuslice: str) -> dict[str, float]:
 
 def history(gpuslice: str) -> dict[str, float]:
     """Queries over 100,000 jobs, which are copies of a real one."""
-    figures = {"run_ms": run_ms(gpuslice)}
+    run_ms(gpuslice, 1)
     subprocess.run([gpuslice, "history"], check=True, stdout=subprocess.DEVNULL)
     for table, columns in (("jobs", JOB_COLUMNS), ("commands", "command")):
         [path] = Path(os.environ["GPUSLICE_HISTORY"]).glob(f"*/{table}.db")
@@ -100,6 +115,7 @@ def history(gpuslice: str) -> dict[str, float]:
             database.execute(
                 f"{numbers} INSERT INTO {table} SELECT i, {columns} FROM n, (SELECT * FROM {table} LIMIT 1)"
             )
+    figures = {}
     for form in ("table", "json", "csv"):
         began = time.monotonic()
         subprocess.run(
@@ -115,7 +131,7 @@ def main() -> None:
     gpuslice = parser.parse_args().gpuslice
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    for check in (history, slices, waiters):
+    for check in (recording, history, slices, waiters):
         with (
             tempfile.TemporaryDirectory(dir="/dev/shm", ignore_cleanup_errors=True) as state,
             tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as kept,
