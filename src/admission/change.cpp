@@ -163,6 +163,8 @@ void store(Record& record, const Record& from, const Settings& settings) {
 
 std::optional<std::string> change(const Registry& registry, const std::vector<LiveSlice>& slices,
                                   const LiveSlice& slice, const SettingFlags& flags, const Policy& policy) {
+  if (slice.record.kind == SliceKind::kSlurm && geteuid() != 0)
+    throw flag_error("slice", slice.record.name(), "has what Slurm gave its job; only root can change it");
   const Settings settings(flags);
   const LiveSlice* outer = enclosing(slices, slice);
   if (outer == nullptr) policy.require_allowed(settings);

@@ -1,6 +1,4 @@
 // gpuslice set
-#include <unistd.h>
-
 #include "admission/admission.h"
 #include "admission/settings.h"
 #include "cli/command_context.h"
@@ -16,8 +14,6 @@ void set(const SetOptions& options) {
   const CommandContext context;
   const std::vector<LiveSlice> slices = context.registry().list();
   const LiveSlice& slice = own_slice(slices, options.name);
-  if (slice.record.kind == SliceKind::kSlurm && geteuid() != 0)
-    throw flag_error("slice", options.name, "has what Slurm gave its job; only root can change it");
   const bool needs_sizes = given.memory && !admission::Policy::file_in_force().empty();
   const auto policy =
       admission::Policy::of_caller(needs_sizes ? context.inventory(false).devices : std::vector<Device>());

@@ -65,7 +65,7 @@ measure::Topology open_topology(const CommandContext& context, const Flag& api) 
   std::erase_if(devices, [](const Device& device) { return device.apis == kVulkan; });
   if (asked && std::ranges::none_of(devices, [&](const Device& device) { return (device.apis & *asked) != 0; }))
     throw flag_error("--api", *api, "reaches no device here; `gpuslice devices` lists their APIs");
-  if (devices.empty()) say("found no CUDA, OpenCL, HSA or Vulkan device");
+  if (devices.empty()) say("found no CUDA, OpenCL or HSA device");
   return {devices, asked};
 }
 

@@ -3,7 +3,6 @@
 #include <fstream>
 #include <utility>
 
-#include "devices/nvidia/nvml_api.h"
 #include "devices/pci.h"
 
 #define NVML(name) GPUSLICE_FIND(*nvml_, name)

@@ -61,7 +61,9 @@ def test_a_bad_value_is_refused_with_its_cause(cuda, value, cause):
 
 
 def test_a_slice_inside_another_has_its_minimum(cuda):
-    outer = cuda.start("--name a --min-compute 40%", [cuda.binary, "run", "--name", "b", "--", "sh", "-c", "echo; exec cat"])
+    outer = cuda.start(
+        "--name a --min-compute 40%", [cuda.binary, "run", "--name", "b", "--", "sh", "-c", "echo; exec cat"]
+    )
     outer.line()
     assert minimum(cuda, "b") == 40
     assert "gpuslice set a" in cuda.refused("set", "b", "--min-compute", "10%")

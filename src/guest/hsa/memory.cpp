@@ -97,11 +97,17 @@ hsa_status_t let_go(Holders Memory::*holders, uint64_t key, Real real) noexcept 
   });
 }
 
+std::shared_ptr<Block> block_of(Handle handle) {
+  const std::scoped_lock lock(memory().mutex);
+  const auto found = memory().by_handle.find(handle);
+  return found != memory().by_handle.end() ? found->second.lock() : nullptr;
+}
+
 hsa_status_t hold(Holders Memory::*holders, uint64_t key, Handle handle) noexcept {
   return guarded(HSA_STATUS_ERROR_OUT_OF_RESOURCES, [&] {
+    const std::shared_ptr<Block> block = block_of(handle);
     const std::scoped_lock lock(memory().mutex);
-    const auto found = memory().by_handle.find(handle);
-    if (found != memory().by_handle.end()) (memory().*holders).emplace(key, found->second.lock());
+    if (block) (memory().*holders).emplace(key, block);
     return HSA_STATUS_SUCCESS;
   });
 }
@@ -129,12 +135,6 @@ std::shared_ptr<Block> block_of(const void* address) {
   const std::scoped_lock lock(memory().mutex);
   const auto found = memory().addresses.find(key);
   return found != memory().addresses.end() ? found->second : nullptr;
-}
-
-std::shared_ptr<Block> block_of(Handle handle) {
-  const std::scoped_lock lock(memory().mutex);
-  const auto found = memory().by_handle.find(handle);
-  return found != memory().by_handle.end() ? found->second.lock() : nullptr;
 }
 
 /// `name` is what other processes know the memory by: an IPC handle or a descriptor.

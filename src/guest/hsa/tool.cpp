@@ -66,11 +66,8 @@ bool start(CoreApiTable& core, AmdExtTable& amd) {
   core.hsa_iterate_agents_fn = iterate;
 #define CORE(name) Hook<name, next::name>::replace(core.hsa_##name##_fn, "hsa_" #name);
 #define AMD(name) Hook<name, next::name>::replace(amd.hsa_amd_##name##_fn, "hsa_amd_" #name);
-#define LATER(name, index)                                   \
-  if (auto* entry = later_entry<decltype(name)>(amd, index)) \
-    Hook<name, next::name>::replace(*entry,                  \
-                                    "hsa_"                   \
-                                    "amd_" #name);
+#define LATER(name, index) \
+  if (auto* at = later_entry<decltype(name)>(amd, index)) Hook<name, next::name>::replace(*at, "hsa_amd_" #name);
 #define ASKED(name, index) \
   if (auto* entry = later_entry<decltype(name)>(amd, index)) next::name = *entry;
 #include "guest/hsa/calls.def"
