@@ -1,5 +1,6 @@
 #include "admission/survey.h"
 
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -47,19 +48,28 @@ std::vector<LiveSlice> read_claims(const std::string& state_dir, const std::vect
   return claims;
 }
 
+/// Takes the pages of that many more slices in one call, which is quicker than a fault for each.
+void prefault(Listing& listing, size_t more) {
+  void* first = listing.slices.data() + listing.slices.size();
+  size_t size = more * sizeof(LiveSlice);
+  if (std::align(getpagesize(), 1, first, size) != nullptr) madvise(first, size, MADV_POPULATE_WRITE);
+}
+
 /// Nearly all of the time goes to system calls, so two threads share a long list.
 void read_slices(std::vector<SliceDir> dirs, Listing& listing) {
   constexpr size_t kLeastShared = 200;
   std::atomic<size_t> next = 0;
-  const auto read_some = [&](Listing& into) {
+  const auto read_some = [&](Listing& into, size_t expected) {
     into.make_room(dirs.size());
+    prefault(into, expected);
     for (size_t i = next++; i < dirs.size(); i = next++) into.add(std::move(dirs[i]));
   };
+  if (dirs.size() < kLeastShared) return read_some(listing, 0);
   Listing rest;
   // Where no thread can be had, `async` leaves its work to `get`.
-  auto helper = dirs.size() >= kLeastShared ? std::async(read_some, std::ref(rest)) : std::future<void>();
-  read_some(listing);
-  if (helper.valid()) helper.get();
+  auto helper = std::async(read_some, std::ref(rest), dirs.size() / 3);
+  read_some(listing, dirs.size());
+  helper.get();
   listing.append(std::move(rest));
 }
 
