@@ -55,7 +55,7 @@ def test_a_job_is_recorded_with_what_it_used(cuda):
     ]
     assert GIB < entry["peak_memory_bytes"] < 2 * GIB
     assert (entry["device_seconds"] > 0.3, entry["queued_seconds"] > 0.3, entry["start"] <= entry["end"]) == (True,) * 3
-    assert (killed["reason"], killed["command"]) == ("ended", "sh -c 'echo started; cat'")
+    assert (killed["reason"], killed["command"]) == ("ended", "sh -c 'echo started; exec cat'")
     assert [(each["jobs"], each["device_seconds"]) for each in report["totals"]] == [(2, entry["device_seconds"])]
 
 
