@@ -24,18 +24,19 @@ def test_finish_waits_for_work_that_the_pacer_has_flushed(rusticl):
 
 @pytest.mark.plain_build_only
 def test_a_cap_holds(rusticl):
+    rusticl.environment["LP_NUM_THREADS"] = "1"  # so that CPU time is device time
     program = """
-        import statistics, time
+        import time
         from cl import *
-        work, lengths = Work(items=256), []
-        start = time.monotonic()
-        while (began := time.monotonic()) < start + 3:
-            work.launch(50_000)
-            work.finish()
-            lengths.append(time.monotonic() - began)
-        print(100 * len(lengths) * statistics.quantiles(lengths, n=10)[0] / (began - start))
+        work = Work(items=256)
+        for seconds in (1, 3):
+            cpu, wall = time.process_time(), time.monotonic()
+            while time.monotonic() < wall + seconds:
+                work.launch(50_000)
+                work.finish()
+        print(100 * (time.process_time() - cpu) / (time.monotonic() - wall))
     """
-    assert 3 < float(rusticl.run("--compute 25%", python(program))) < 50
+    assert float(rusticl.run("--compute 25%", python(program))) == pytest.approx(25, abs=9)
 
 
 @pytest.mark.plain_build_only

@@ -92,6 +92,20 @@ def test_one_limit_covers_cuda_too_and_what_it_imports(vulkan):
     assert result(vulkan, "--memory 2G", program) == pytest.approx([1024 * MIB, False, 1024 * MIB, 0], abs=8 * MIB)
 
 
+@lavapipe
+@pytest.mark.parametrize(("depth", "fence"), [(1, True), (8, False)])
+def test_a_cap_holds_on_lavapipe(vulkan, depth, fence):
+    # The shader is one thread, so CPU time is device time. A shared core's speed can halve between two runs.
+    program = f"""
+        use(), client.record(40, 60000), rate(0.5)
+        cpu, wall = time.process_time(), time.monotonic()
+        rate(2, {depth}, {fence})
+        print((time.process_time() - cpu) / (time.monotonic() - wall))
+    """
+    assert result(vulkan, "--compute 25%", program) == pytest.approx(0.25, abs=0.09)
+
+
+@pytest.mark.real_gpu_only
 @pytest.mark.parametrize(("depth", "fence"), [(1, True), (8, False)])
 def test_a_cap_holds(vulkan, depth, fence):
     program = f"use(); client.record(40, 60000); rate(0.5); print(rate(2, {depth}, {fence}))"
