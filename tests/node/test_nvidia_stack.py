@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from harness import GIB, GPU_A, GPU_B, eventually, needs_root, python, user
@@ -38,6 +39,7 @@ devices:
   - {{name: {GPU_B}, containerEdits: {{deviceNodes: [{{path: /dev/nvidia1}}], additionalGids: [44]}}}}
 """
 TOTAL = python("from gpu import *; use(); print(free_and_total()[1])")
+SEES_NO_DEVICE = python("from gpu import *; print(cuda.cuInit(0) != 0)")
 LOADED = python("import gpu; print(*{line.split()[-1] for line in open('/proc/self/maps') if 'libcuda.so.5' in line})")
 
 
@@ -93,7 +95,20 @@ def test_a_container_that_loads_no_guest_sees_no_device(kubelet, ids):
     kubelet.plugin()
     allocation = kubelet.allocate(*ids)
     del allocation.mounts[:]
-    assert kubelet.container(allocation, python("from gpu import *; print(cuda.cuInit(0) != 0)")).finish() == "True\n"
+    assert kubelet.container(allocation, SEES_NO_DEVICE).finish() == "True\n"
+
+
+def test_a_loader_that_reads_only_nixs_list_still_gives_the_slice(kubelet, tmp_path):
+    loader = Path("/lib64/ld-linux-x86-64.so.2").resolve()
+    patched = Path(shutil.copy(loader, tmp_path))
+    # Nix's own name is too long to fit in its place.
+    patched.write_bytes(loader.read_bytes().replace(b"/etc/ld.so.preload", b"/etc/other.preload"))
+    image = ["--ro-bind", patched, loader]
+    kubelet.plugin()
+    allocation = kubelet.allocate(f"{GPU_B}-0")
+    assert kubelet.container(allocation, SEES_NO_DEVICE, image=image).finish() == "True\n"
+    image += ["--symlink", "ld-nix.so.preload", "/etc/other.preload"]
+    assert kubelet.container(allocation, TOTAL, image=image).finish() == f"{4 * GIB}\n"
 
 
 @pytest.mark.parametrize("way", ["search path", "cache", None])
