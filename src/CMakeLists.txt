@@ -135,7 +135,7 @@ add_guest(gpuslice_preload libgpuslice.so $<TARGET_OBJECTS:gpuslice_residency_cl
   guest/process/dlsym_hook.cpp guest/process/restart.cpp guest/process/rpath.cpp guest/process/vulkan_drivers.cpp)
 # A sanitizer installs its signal handlers before it can run instrumented code.
 set_source_files_properties(guest/process/dlopen_hook.cpp guest/process/dlsym_hook.cpp guest/process/signals.cpp
-                            PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
+                            PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all" SKIP_PRECOMPILE_HEADERS ON)
 
 add_stand_in(gpuslice_cuda libcuda.so.1 ${real_cuda}
   guest/nvidia/cuda/context_handlers.cpp guest/nvidia/cuda/driver.cpp guest/nvidia/cuda/exports.cpp
@@ -164,6 +164,15 @@ install(FILES guest/vulkan/gpuslice.json DESTINATION "${data_root}${manifest_dir
 add_guest(gpuslice_hsa libgpuslice-hsa.so guest/hsa/memory.cpp guest/hsa/queues.cpp guest/hsa/tool.cpp guest/hsa/view.cpp)
 target_link_libraries(gpuslice_hsa PRIVATE gpuslice_devices gpuslice_preload)
 add_stand_in(gpuslice_amdsmi libgpuslice-amdsmi.so ${real_amdsmi} guest/hsa/amdsmi.cpp)
+
+# Not in the plain build, whose commands clang-tidy reads: it cannot load GCC's precompiled headers.
+if(GPUSLICE_SANITIZE)
+  foreach(part "" _admission _core _cuda _devices _measure _preload)
+    target_precompile_headers(gpuslice${part} PRIVATE <algorithm> <chrono> <filesystem> <fmt/format.h> <functional> <map>
+                              <memory> <mutex> <thread>)
+  endforeach()
+  target_precompile_headers(gpuslice PRIVATE <nlohmann/json.hpp>)
+endif()
 
 if(GPUSLICE_NODE)
   add_subdirectory(node)
