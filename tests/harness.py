@@ -200,3 +200,6 @@ class Machine:
                     os.killpg(process.pid, signal.SIGKILL)
             with contextlib.suppress(BrokenPipeError), process:
                 pass
+        for watcher in self.helpers("gpuslice-watch"):  # or it would make the history's directory again
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(watcher, signal.SIGKILL)
