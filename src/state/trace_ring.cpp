@@ -113,7 +113,10 @@ void TraceRing::push(TraceEvent event) noexcept {
 }
 
 std::optional<TraceEvent> TraceRing::pop(bool last) {
-  for (uint64_t number = layout_->popped; number < layout_->pushed; layout_->popped = ++number) {
+  const uint64_t pushed = layout_->pushed;
+  // Only in a damaged file are the counts further apart than the ring is long.
+  const uint64_t oldest = pushed - std::min<uint64_t>(pushed, kSlots);
+  for (uint64_t number = std::max(layout_->popped.load(), oldest); number < pushed; layout_->popped = ++number) {
     const Layout::Slot& slot = layout_->slots[number % kSlots];
     if (slot.number.load(std::memory_order_acquire) == number + 1) {
       const TraceEvent event = slot.event;

@@ -47,6 +47,19 @@ TEST(TraceRing, EveryEventOfEveryThreadArrivesInOrderOrIsCounted) {
   }
 }
 
+TEST(TraceRing, ADamagedCountCostsOneLapAtMost) {
+  const std::string path = fmt::format("{}/gpuslice-ring-{}", testing::TempDir(), getpid());
+  TraceRing ring = TraceRing::create(path);
+  constexpr off_t kCountOfPushes = 64;
+  const uint64_t garbage = 10 * TraceRing::kSlots;
+  ASSERT_TRUE(File::open(path, O_RDWR).write(bytes_of(garbage), kCountOfPushes));
+  unlink(path.c_str());
+  EXPECT_FALSE(ring.pop(true));
+  EXPECT_EQ(ring.dropped(), TraceRing::kSlots);
+  ring.push({.value = 7});
+  EXPECT_EQ(ring.pop(false).value_or(TraceEvent{}).value, 7);
+}
+
 TEST(TraceRing, AForkedChildsEventsAreItsOwn) {
   TraceRing ring = new_ring();
   ring.push({});
