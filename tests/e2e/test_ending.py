@@ -49,6 +49,7 @@ def test_stop_spares_a_process_that_has_a_members_old_pid(cuda):
     daemon = cuda.compile("daemon", "int main() { if (!fork()) pause(); }", "-static")
     script = f"""
         {cuda.binary} run --name a -- {daemon} & member=$!; wait
+        until {cuda.binary} history | grep -q daemon; do sleep 0.1; done # by then the watcher's thread has its ID
         echo $((member - 1)) > /proc/sys/kernel/ns_last_pid; sleep 100 & [ $! = $member ] || exit 3
         {cuda.binary} stop a; kill -0 $member && {cuda.binary} ps | wc -l
     """
