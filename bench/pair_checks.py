@@ -17,6 +17,9 @@ GRAPHS: list[Pair] = [
 MAIN = [("gpt2-eager", "resnet50-train"), *GRAPHS]
 MORE: list[Pair] = [("resnet18-pausing", "resnet50-train"), ("llm-prefill", "resnet50-train")]
 RESTLESS: list[Pair] = [("resnet18-graph", "resnet50-train")]
+HOST_BOUND = ("gpt2-eager", "resnet18-pausing")
+#: Enough for the host's part in a step to vanish.
+REPLAYS = 50
 HIGH: Settings = {"priority": "high"}
 LOW: Settings = {"priority": "low"}
 DEFAULTS: Settings = {"priority": "normal", "weight": 100, "compute": "100%", "min_compute": "0%"}
@@ -37,7 +40,7 @@ def pairs(rig: Rig) -> Json:
     for _ in range(rig.rounds):
         for name, row in _round(rig).items():
             rounds[name].append(row)
-    return {name: {key: round(median(row[key] for row in rows), 2) for key in rows[0]} for name, rows in rounds.items()}
+    return {name: {key: round(median(row[key] for row in rows), 3) for key in rows[0]} for name, rows in rounds.items()}
 
 
 def headline(rig: Rig) -> Json:
@@ -70,11 +73,15 @@ def _round(rig: Rig) -> dict[str, Json]:
             warm_up([*zip(bare, pair, strict=True), *zip(sliced, pair, strict=True)])
         workers = {job: worker for pair in every_pair for worker, job in zip(bare, pair, strict=True)}
         alone = {job: together([(worker, job)], rig.seconds / 2, 0.1)[0] for job, worker in workers.items()}
+        device_ms = {job: run.mean_ms() for job, run in alone.items() if job not in HOST_BOUND}
+        for job in {server for server, _ in GRAPHS + RESTLESS}:
+            device_ms[job] = together([(workers[job], f"{job}:{REPLAYS}")], 0.3, 0.05)[0].mean_ms() / REPLAYS
 
         def measure(side: list[Worker], pair: Pair) -> Json:
-            return _row(pair, alone, *accounted(list(zip(side, pair, strict=True)), rig.seconds))
+            return _row(pair, alone, device_ms, *accounted(list(zip(side, pair, strict=True)), rig.seconds))
 
         rows = {f"alone: {job}": {"ms": run.mean_ms()} for job, run in alone.items()}
+        rows |= {f"on the device: {job}": {"ms": ms} for job, ms in device_ms.items()}
         rows |= {f"bare: {' + '.join(pair)}": measure(bare, pair) for pair in every_pair if rig.compare}
         for case, (*settings, some) in CASES.items():
             for worker, own in zip(sliced, settings, strict=True):
@@ -83,15 +90,15 @@ def _round(rig: Rig) -> dict[str, Json]:
     return rows
 
 
-def _row(pair: Pair, alone: dict[str, Run], server: Run, training: Run) -> Json:
-    """A job's own count of its device time is its steps times their length alone. An eager server has no such count."""
+def _row(pair: Pair, alone: dict[str, Run], device_ms: dict[str, float], server: Run, training: Run) -> Json:
+    """A job's own count is its steps times a step's time on the device alone. An eager server has no such count."""
     row = {
         "mean": server.mean_ms() / alone[pair[0]].mean_ms(),
         "p99": server.latency_ms(0.99) / alone[pair[0]].latency_ms(0.99),
         "keeps": 100 * training.rate() / alone[pair[1]].rate(),
     }
     for side, job, run in zip(("server", "training"), pair, (server, training), strict=True):
-        if run.charged is not None and job not in ("gpt2-eager", "resnet18-pausing"):
-            row[f"{side}_counted"] = run.rate() * alone[job].mean_ms() / 10
+        if run.charged is not None and job in device_ms:
+            row[f"{side}_counted"] = run.rate() * device_ms[job] / 10
             row[f"{side}_charged"] = run.charged
     return row

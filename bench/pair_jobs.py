@@ -13,12 +13,18 @@ Step = Callable[[], object]
 Pause = Callable[[int, random.Random], float]
 
 
-def _graphed(body: Callable[[], Any]) -> Step:
-    body(), body()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        out = body()
-    return lambda: (graph.replay(), out.item(), body)  # `body` keeps the weights alive
+class Graphed:
+    def __init__(self, body: Callable[[], Any]) -> None:
+        body(), body()
+        self.body = body  # which keeps the weights alive
+        self.graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self.graph):
+            self.out = body()
+
+    def __call__(self, replays: int = 1) -> object:
+        for _ in range(replays):
+            self.graph.replay()
+        return self.out.item()
 
 
 def _training(model: Any, batch: Any) -> Step:
@@ -100,10 +106,10 @@ BUILDERS: dict[str, Callable[[], Step]] = {
     "resnet50-train": _resnet50_training,
     "transformer-train": _transformer_training,
     "gpt2-eager": _gpt2,
-    "llm-graph": lambda: _graphed(_llm(1)),
+    "llm-graph": lambda: Graphed(_llm(1)),
     "llm-prefill": lambda: _eager(_llm(384)),
-    "resnet50-serve": lambda: _graphed(_classifier("resnet50", 4)),
-    "resnet18-graph": lambda: _graphed(_classifier("resnet18", 1)),
+    "resnet50-serve": lambda: Graphed(_classifier("resnet50", 4)),
+    "resnet18-graph": lambda: Graphed(_classifier("resnet18", 1)),
     "resnet18-pausing": lambda: _eager(_classifier("resnet18", 1)),
 }
 PAUSES: dict[str, Pause] = {

@@ -85,8 +85,10 @@ JOBS: dict[str, Callable[..., Step]] = {job.__name__: job for job in (train, ser
 
 @functools.cache
 def prepared(job: str) -> Step:
-    """A job's argument follows a colon."""
+    """A job's argument follows a colon. That of a server with a graph is how many replays a step queues at once."""
     name, *arguments = job.split(":")
+    if arguments and name not in JOBS:
+        return functools.partial(prepared(name), *map(int, arguments))
     step = JOBS[name](*map(int, arguments)) if name in JOBS else pair_jobs.build(name)
     for _ in range(20 if job == "gpt2-eager" else 3):  # every shape once
         step()
