@@ -87,7 +87,19 @@ def _round(rig: Rig) -> dict[str, Json]:
             for worker, own in zip(sliced, settings, strict=True):
                 worker.set(**DEFAULTS | own)
             rows |= {f"{case}: {' + '.join(pair)}": measure(sliced, pair) for pair in some}
+            if case == "priority":
+                rows["priority: an eager server over itself"] = _over_itself(sliced, MAIN[0], rig.seconds)
     return rows
+
+
+def _over_itself(workers: list[Worker], pair: Pair, seconds: float) -> Json:
+    """One process, alone and beside training in turn, which leaves out how processes and moments differ."""
+    jobs = list(zip(workers, pair, strict=True))
+    ratios = [
+        together(jobs, seconds / 5, 0.3)[0].mean_ms() / together(jobs[:1], seconds / 5, 0.1)[0].mean_ms()
+        for _ in range(3)
+    ]
+    return {"mean": median(ratios)}
 
 
 def _row(pair: Pair, alone: dict[str, Run], device_ms: dict[str, float], server: Run, training: Run) -> Json:
