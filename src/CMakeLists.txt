@@ -86,6 +86,7 @@ install(TARGETS gpuslice DESTINATION "${bin_dir}")
 
 if(NOT GPUSLICE_SANITIZE)
   target_sources(gpuslice PRIVATE compat/command_calls.cpp)
+  set_source_files_properties(compat/command_calls.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
   target_link_libraries(gpuslice PRIVATE gpuslice_old_glibc)
   target_link_options(gpuslice PRIVATE -static-libstdc++ -static-libgcc
                       LINKER:--wrap=__libc_start_main,--wrap=fstat64,--wrap=stat64,--wrap=lstat64
@@ -165,14 +166,12 @@ add_guest(gpuslice_hsa libgpuslice-hsa.so guest/hsa/memory.cpp guest/hsa/queues.
 target_link_libraries(gpuslice_hsa PRIVATE gpuslice_devices gpuslice_preload)
 add_stand_in(gpuslice_amdsmi libgpuslice-amdsmi.so ${real_amdsmi} guest/hsa/amdsmi.cpp)
 
-# Not in the plain build, whose commands clang-tidy reads: it cannot load GCC's precompiled headers.
-if(GPUSLICE_SANITIZE)
-  foreach(part "" _admission _core _cuda _devices _measure _preload)
-    target_precompile_headers(gpuslice${part} PRIVATE <algorithm> <chrono> <filesystem> <fmt/format.h> <functional> <map>
-                              <memory> <mutex> <thread>)
-  endforeach()
-  target_precompile_headers(gpuslice PRIVATE <nlohmann/json.hpp>)
-endif()
+# Each takes 100 MB and saves a second a file, so only the targets with many files have one.
+set(common_headers <algorithm> <chrono> <filesystem> <fmt/format.h> <functional> <map> <memory> <mutex> <thread>)
+foreach(part "" _admission _core _cuda _preload)
+  target_precompile_headers(gpuslice${part} PRIVATE ${common_headers})
+endforeach()
+target_precompile_headers(gpuslice PRIVATE <nlohmann/json.hpp>)
 
 if(GPUSLICE_NODE)
   add_subdirectory(node)

@@ -23,6 +23,7 @@ add_executable(gpuslice-node
   metrics.cpp nvidia_spec.cpp options.cpp pod_slices.cpp pods.cpp quantity.cpp split.cpp tables.cpp unenforced.cpp
   webhook/asks.cpp webhook/server.cpp webhook/translation.cpp)
 target_compile_options(gpuslice-node PRIVATE -O1)
+target_precompile_headers(gpuslice-node PRIVATE ${common_headers} <nlohmann/json.hpp>)
 target_link_libraries(gpuslice-node PRIVATE gpuslice_admission gpuslice_container gpuslice_kubelet_api gpuslice_metrics
                       CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(gpuslice-node PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
