@@ -150,7 +150,7 @@ def test_command_buffers_are_refused_under_a_cap(opencl):
     assert "command buffers cannot be held" in process.errors_text
 
 
-#: Prints the seconds of device time that it got in a window, by the events' own clocks.
+#: Prints the percent of a window that it got by the events' own clocks, or else the batches that it ran in it.
 LOAD = """
     import sys, time
     from cl import *
@@ -167,8 +167,9 @@ LOAD = """
         stamp = lambda event, which: info(cl.clGetEventProfilingInfo, event, which)
         ran = sum(stamp(event, 0x1283) - stamp(event, 0x1282) for event in events)
         ended = time.monotonic()
-        spent += ran / 1e9 * max(0, min(ended, end) - max(began, start)) / (ended - began)
-    print(100 * spent / (end - start))
+        worth = 1 if "batches" in sys.argv else 100 * ran / 1e9 / (end - start)
+        spent += worth * max(0, min(ended, end) - max(began, start)) / (ended - began)
+    print(spent)
 """
 
 
@@ -204,7 +205,8 @@ def test_two_busy_slices_share_by_weight(opencl, items):
 @pytest.mark.plain_build_only
 @pytest.mark.parametrize(("flags", "least", "most"), [("", 1, 22), ("--min-compute 40%", 30, 60)])
 def test_a_lower_slice_keeps_the_floor_or_its_minimum(opencl, items, flags, least, most):
-    jobs = [(f"--device 0 {each}", python(LOAD, items, 20)) for each in ("--priority high", flags)]
+    """An event's clock runs on while its kernel is switched out, as a lower slice's often is."""
+    jobs = [(f"--device 0 {each}", python(LOAD, items, 20, "batches")) for each in ("--priority high", flags)]
     assert least < parts(shares(opencl, jobs))[1] < most
 
 
