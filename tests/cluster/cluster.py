@@ -55,7 +55,8 @@ class Cluster:
         """The chart, on "pocl" or on the test driver's "gpus"."""
         if self.setup == (mode, devices, webhook, settings):
             return
-        variables = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": "6443", "HOME": "/tmp"}
+        host = "::1" if webhook else "127.0.0.1"  # so that both families are tested
+        variables = {"KUBERNETES_SERVICE_HOST": host, "KUBERNETES_SERVICE_PORT": "6443", "HOME": "/tmp"}
         variables["LD_LIBRARY_PATH"] = "/no_gpu" if devices == "pocl" else "/driver"
         values = {
             "mode": mode,

@@ -83,7 +83,7 @@ write_config() {
   make_image "$S/rootfs" localhost/busybox:dev '["sh"]' "$S/busybox.tar"
 
   openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 7 -subj /CN=test-cluster \
-    -addext subjectAltName=IP:127.0.0.1,DNS:localhost -keyout "$S/pki/tls.key" -out "$S/pki/tls.crt" 2>/dev/null
+    -addext subjectAltName=IP:127.0.0.1,IP:::1,DNS:localhost -keyout "$S/pki/tls.key" -out "$S/pki/tls.crt" 2>/dev/null
   openssl ecparam -name prime256v1 -genkey -noout -out "$S/pki/sa.key"
   local admin node; admin=$(openssl rand -hex 16) node=$(openssl rand -hex 16)
   printf '%s,admin,1,system:masters\n%s,system:node:%s,2,system:nodes\n' "$admin" "$node" $NODE >"$S/pki/tokens.csv"
@@ -190,7 +190,7 @@ init() {
     --advertise-client-urls http://127.0.0.1:2379 --listen-peer-urls http://127.0.0.1:2380 \
     --initial-advertise-peer-urls http://127.0.0.1:2380 --initial-cluster default=http://127.0.0.1:2380 \
     >"$LOG/etcd.log" 2>&1 &
-  kube-apiserver --etcd-servers http://127.0.0.1:2379 --bind-address 127.0.0.1 --advertise-address 127.0.0.1 \
+  kube-apiserver --etcd-servers http://127.0.0.1:2379 --bind-address :: --advertise-address 127.0.0.1 \
     --endpoint-reconciler-type none --service-cluster-ip-range 10.96.0.0/24 --allow-privileged \
     --tls-cert-file "$S/pki/tls.crt" --tls-private-key-file "$S/pki/tls.key" \
     --token-auth-file "$S/pki/tokens.csv" --authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction \
