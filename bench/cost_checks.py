@@ -67,6 +67,7 @@ def calls(rig: Rig) -> Json:
             "alone": round(median(alone[key]) / median(own), 3),
             "in_company": round(median(in_company[key]) / median(own), 3),
             "noise": round(median(own[::2]) / median(own[1::2]), 3),
+            "processes": {"bare": own, "alone": alone[key], "in_company": in_company[key]},
         }
         for key, own in bare.items()
     }
