@@ -18,6 +18,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 COUNT = 1000
+LOWERED = 20
 ANOTHER_USER = 65534
 JOB_COLUMNS = """name, program, devices, boot, state_dir, started_ms - i * 1000, seen_ms, reason, queued_ms, device_ms,
     peak_bytes, limit_bytes, refusals, mps_server_bytes"""
@@ -59,14 +60,24 @@ def waiters(gpuslice: str) -> dict[str, float]:
         before = cpu_seconds(queue)
         time.sleep(20)
         percent = (cpu_seconds(queue) - before) * 100 / 20
-        delays = []
+        # A lowered limit raises no event, as an end does. Its time includes that of `set`.
+        lowered, ended = [], []
         for number, (running, waiting) in enumerate(zip(first + queue, queue, strict=False)):
-            time.sleep(0.3 if number < 20 else 0)
+            time.sleep(0.3 + 0.007 * number if number < 2 * LOWERED else 0)
             began = time.monotonic()
-            running.kill()
+            if number < LOWERED:
+                subprocess.run([gpuslice, "set", f"sh-{number + 1}", "--memory", "1M"], check=True)
+            else:
+                running.kill()
             next_line(waiting)
-            delays.append(1000 * (time.monotonic() - began))
-    return {"cpu_percent": percent, "median_start_ms": statistics.median(delays), "longest_start_ms": max(delays)}
+            (lowered if number < LOWERED else ended).append(1000 * (time.monotonic() - began))
+    return {
+        "cpu_percent": percent,
+        "after_end_median_ms": statistics.median(ended),
+        "after_end_longest_ms": max(ended),
+        "after_set_median_ms": statistics.median(lowered),
+        "after_set_longest_ms": max(lowered),
+    }
 
 
 def run_ms(gpuslice: str, repeats: int = 30, user: int | None = None, launcher: Sequence[str] = ()) -> float:
@@ -104,6 +115,13 @@ def slices(gpuslice: str) -> dict[str, float]:
     return figures | {"ended_ms": run_ms(gpuslice, repeats=5)}
 
 
+def unlimited(gpuslice: str) -> dict[str, float]:
+    """A reservation counts what slices with no limit use, so it reads their ledgers too."""
+    with started(gpuslice, COUNT):
+        subprocess.run([gpuslice, "history"], check=True, stdout=subprocess.DEVNULL)
+        return {"live_ms": run_ms(gpuslice)}
+
+
 def history(gpuslice: str) -> dict[str, float]:
     """Queries over 100,000 jobs, which are copies of a real one."""
     run_ms(gpuslice, 1)
@@ -125,21 +143,27 @@ def history(gpuslice: str) -> dict[str, float]:
     return figures
 
 
+CHECKS = {check.__name__: check for check in (recording, history, slices, unlimited, waiters)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpuslice", default="build/bin/gpuslice")
-    gpuslice = parser.parse_args().gpuslice
+    parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"of {', '.join(CHECKS)}; by default, all")
+    options = parser.parse_args()
+    if unknown := set(options.checks) - set(CHECKS):
+        parser.error(f"no such check: {', '.join(sorted(unknown))}")
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    for check in (recording, history, slices, waiters):
+    for check in options.checks or CHECKS:
         with (
             tempfile.TemporaryDirectory(dir="/dev/shm", ignore_cleanup_errors=True) as state,
             tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as kept,
         ):
             os.chmod(state, 0o1777)
             os.environ |= {"GPUSLICE_STATE_DIR": state, "GPUSLICE_HISTORY": kept}
-            figures = {name: round(value, 2) for name, value in check(gpuslice).items()}
-        print(json.dumps({"check": check.__name__, **figures}), flush=True)
+            figures = {name: round(value, 2) for name, value in CHECKS[check](options.gpuslice).items()}
+        print(json.dumps({"check": check, **figures}), flush=True)
 
 
 if __name__ == "__main__":

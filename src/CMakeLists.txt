@@ -45,7 +45,7 @@ add_library(gpuslice_admission STATIC
   admission/applicant.cpp admission/login.cpp admission/policy.cpp
   admission/change.cpp admission/claim.cpp admission/command.cpp admission/pod.cpp admission/posting.cpp
   admission/queue.cpp admission/records.cpp admission/request.cpp admission/room.cpp admission/settings.cpp
-  admission/survey.cpp admission/waiting.cpp)
+  admission/survey.cpp admission/two_threads.cpp admission/waiting.cpp)
 target_link_libraries(gpuslice_admission PUBLIC gpuslice_config gpuslice_devices)
 
 add_library(gpuslice_container STATIC container/cdi_spec.cpp container/edits.cpp)

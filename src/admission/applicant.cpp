@@ -13,12 +13,13 @@ std::optional<Admitted> Applicant::attempt(const Gauge& gauge) {
   const std::string& state_dir = surroundings_.registry.path();
   const auto takes_room = [](const Candidate& candidate) { return candidate.limit.count != 0; };
   const bool queues = request_.minimum.millionths != 0 || std::ranges::any_of(request_.candidates, takes_room);
-  const std::vector<Waiter> waiters = queues ? read_waiters(state_dir) : std::vector<Waiter>();
+  Survey survey(state_dir);
+  const std::vector<Waiter> waiters = queues ? read_waiters(state_dir, survey.names()) : std::vector<Waiter>();
   UnreservedUse use(gauge);
   const SliceDir dir(surroundings_.enclosing ? surroundings_.enclosing->dir.path() : state_dir, request_.id);
   choices_ = 0;
   std::optional<Admitted> admitted;
-  settle(state_dir,
+  settle(std::move(survey),
          {.decide = [&](auto slices, const Record* claimed) { return decide(slices, claimed, waiters, use); },
           .commit =
               [&](const Record& record) {
@@ -43,11 +44,13 @@ Error Applicant::shortage(std::string_view advice) const {
 }
 
 void Applicant::reconsider(const Gauge& gauge) {
+  const auto is_idle = [&](const Candidate& candidate) { return gauge(candidate.device) <= kDriversOwn; };
+  if (std::ranges::all_of(request_.candidates, is_idle)) return;
+  std::vector<LiveSlice> slices = list_slices(surroundings_.registry.path()).slices;
   UnreservedUse use(gauge);
-  for (const Candidate& candidate : request_.candidates)
-    use.on(candidate.device, Survey(surroundings_.registry.path()).slices(), nullptr);
-  const Survey others(surroundings_.registry.path(), request_.id);
-  Room room(others.slices(), 0, use);
+  for (const Candidate& candidate : request_.candidates) use.on(candidate.device, slices, nullptr);
+  std::erase_if(slices, [&](const LiveSlice& slice) { return slice.record.id == request_.id; });
+  Room room(slices, 0, use);
   const Outcome outcome = room.place(request_);
   if ((lack_ = outcome.lack) == Lack::kMemoryInUse) figures_ = room.describe(request_, outcome);
 }

@@ -179,12 +179,11 @@ std::optional<std::string> change(const Registry& registry, const std::vector<Li
     Growth growth(registry.path(), slice, wanted, settings, policy);
     const Record claim = gain(slice.record, wanted, slice.user());
     const bool granted =
-        settle(registry.path(),
+        settle(Survey(registry.path(), slice.record.id),
                {.decide = [&](auto others,
                               const Record*) { return growth.fits(others) ? std::optional(claim) : std::nullopt; },
                 .commit = [&](const Record&) { store(record, wanted, settings); },
-                .undo = [&] { store(record, slice.record, settings); },
-                .slice = slice.record.id});
+                .undo = [&] { store(record, slice.record, settings); }});
     if (!granted) throw Error(*growth.shortage());
     if (growth.shortage()) notice = growth.shortage()->what();
   } else {

@@ -28,14 +28,13 @@ bool is_same(const std::optional<Record>& decided, const Record& claimed) {
 
 enum class Result { kGranted, kWithdrawn, kLapsed };
 
-Result claim(const std::string& state_dir, const Transaction& transaction, Survey& survey, Record record,
-             Duration lease) {
+Result claim(const Transaction& transaction, Survey& survey, Record record, Duration lease) {
   record.started = Clock::now();
   const struct {
     ClaimHead head;
     Record record;
   } contents{{.lapses_at = record.started + lease, .parent = transaction.parent}, record};
-  const Posting posting(state_dir, kClaimPrefix, bytes_of(contents));
+  const Posting posting(survey.state_dir(), kClaimPrefix, bytes_of(contents));
   const auto lapsed = [&] { return Clock::now() >= contents.head.lapses_at; };
 
   for (;; give_way()) {
@@ -47,7 +46,7 @@ Result claim(const std::string& state_dir, const Transaction& transaction, Surve
   }
   try {
     transaction.commit(record);
-    if (transaction.slice != 0 || transaction.parent != 0) Survey::mark_change(state_dir);
+    if (survey.own_slice() != 0 || transaction.parent != 0) survey.mark_change();
     if (!lapsed()) return Result::kGranted;
   } catch (const Error&) {
     transaction.undo();
@@ -60,18 +59,17 @@ Result claim(const std::string& state_dir, const Transaction& transaction, Surve
 
 }  // namespace
 
-bool settle(const std::string& state_dir, const Transaction& transaction) {
-  Survey survey(state_dir, transaction.slice);
+bool settle(Survey survey, const Transaction& transaction) {
   survey.sweep();
   Duration lease = kFirstLease;
   for (bool fresh = true;;) {
     if (const std::optional<Record> decided = transaction.decide(survey.with_claims(), nullptr)) {
-      const Result result = claim(state_dir, transaction, survey, *decided, lease);
+      const Result result = claim(transaction, survey, *decided, lease);
       if (result == Result::kGranted) return true;
       if (result == Result::kLapsed) lease = std::min(2 * lease, ClaimHead::kLongest);
     } else if (survey.with_claims().size() == survey.slices().size() || !transaction.decide(survey.slices(), nullptr)) {
       if (fresh) return false;
-      survey = Survey(state_dir, transaction.slice);  // what stands in the way may have ended
+      survey = Survey(survey.state_dir(), survey.own_slice());  // what stands in the way may have ended
       fresh = true;
       continue;
     }

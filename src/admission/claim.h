@@ -16,12 +16,12 @@ struct Transaction {
   std::function<void(const Record& claimed)> commit;
   /// For when others may have gone ahead without seeing it.
   std::function<void()> undo;
-  /// The ID of the slice that is being changed, and of the one around it; or zero.
-  uint64_t slice = 0;
+  /// The ID of the slice around it, or zero.
   uint64_t parent = 0;
 };
 
-/// False if `decide` refused, at its last call, and no other command's claim was the cause.
-bool settle(const std::string& state_dir, const Transaction& transaction);
+/// False if `decide` refused, at its last call, and no other command's claim was the cause. `survey` has just been
+/// made, and leaves out a slice that is being changed.
+bool settle(Survey survey, const Transaction& transaction);
 
 }  // namespace gpuslice::admission

@@ -60,12 +60,12 @@ std::optional<Admitted> admit_login(const Surroundings& surroundings) {
     return wanted;
   };
   std::optional<Admitted> admitted;
-  settle(surroundings.registry.path(), {.decide = decide,
-                                        .commit =
-                                            [&](const Record& record) {
-                                              admitted = {dir, record, create_slice(dir, record, reserved)};
-                                            },
-                                        .undo = [&] { remove_slice(dir), admitted.reset(); }});
+  settle(Survey(surroundings.registry.path()), {.decide = decide,
+                                                .commit =
+                                                    [&](const Record& record) {
+                                                      admitted = {dir, record, create_slice(dir, record, reserved)};
+                                                    },
+                                                .undo = [&] { remove_slice(dir), admitted.reset(); }});
   return admitted;
 }
 

@@ -52,7 +52,7 @@ void admit_pod(const Registry& registry, const PodRequest& request) {
     place_masks(record, slices);
     return record;
   };
-  if (!settle(registry.path(),
+  if (!settle(Survey(registry.path()),
               {decide, [&](const Record& claimed) { (void)create_slice(dir, claimed); }, [&] { remove_slice(dir); }}))
     throw Error(*refusal);
 }

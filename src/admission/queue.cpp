@@ -71,8 +71,13 @@ void Waiter::wake() const {
 }
 
 std::vector<Waiter> read_waiters(const std::string& state_dir) {
+  return read_waiters(state_dir, names_in(state_dir, kWaiterPrefix));
+}
+
+std::vector<Waiter> read_waiters(const std::string& state_dir, std::span<const std::string> names) {
   std::vector<Waiter> waiters;
-  for (const std::string& name : names_in(state_dir, kWaiterPrefix)) {
+  for (const std::string& name : names) {
+    if (!name.starts_with(kWaiterPrefix)) continue;
     if (auto waiter = Waiter::read(fmt::format("{}/{}", state_dir, name))) waiters.push_back(std::move(*waiter));
   }
   std::ranges::sort(waiters, [](const Waiter& a, const Waiter& b) { return a.request().is_before(b.request()); });

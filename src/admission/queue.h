@@ -45,6 +45,8 @@ class Waiter {
 
 /// In order of arrival.
 std::vector<Waiter> read_waiters(const std::string& state_dir);
+/// The same, of those that are among these names in the directory.
+std::vector<Waiter> read_waiters(const std::string& state_dir, std::span<const std::string> names);
 
 /// The room for `request`, after the waiters that came before it. `slices` may already have some of them.
 Room room_after(std::span<const Waiter> waiters, const Request& request, std::span<const LiveSlice> slices,

@@ -3,12 +3,10 @@
 #include <algorithm>
 
 #include "admission/survey.h"
+#include "admission/two_threads.h"
 
 namespace gpuslice::admission {
 namespace {
-
-/// Less than any context. An idle driver uses a little, and that must not keep a slice of 100% waiting for ever.
-constexpr Bytes kDriversOwn{128 * kMiB};
 
 Bytes sum_of_limits(const Request& request) {
   Bytes sum;
@@ -31,18 +29,24 @@ Bytes UnreservedUse::on(const Device& device, std::span<const LiveSlice> slices,
   const Bytes all =
       parent != nullptr ? held_by(*parent, parent->record.find(device).value_or(0)).fixed : gauge_(device);
   const Bytes negligible = parent != nullptr ? Bytes{} : kDriversOwn;
-  Bytes covered;
-  Bytes unlimited;
+  struct Part {
+    const LiveSlice* slice;
+    size_t device;
+    Held held;
+  };
+  std::vector<Part> parts;
   for (const LiveSlice& slice : slices) {
     const auto index = slice.record.find(device);
     if (!index || parent_of(slice) != scope || !slice.running) continue;
-    const Bytes limit = slice.record.reservation(*index);
-    if (limit.count == 0) {
-      unlimited += held_by(slice, *index).fixed;
-    } else if (all > negligible) {
-      const Held held = held_by(slice, *index);
-      covered += std::min(parent != nullptr ? held.fixed : held.resident, limit);
-    }
+    if (slice.record.reservation(*index).count == 0 || all > negligible) parts.push_back({&slice, *index});
+  }
+  in_two_threads(parts.size(), [&](size_t i) { parts[i].held = held_by(*parts[i].slice, parts[i].device); });
+  Bytes covered;
+  Bytes unlimited;
+  for (const auto& [slice, index, held] : parts) {
+    const Bytes limit = slice->record.reservation(index);
+    if (limit.count == 0) unlimited += held.fixed;
+    covered += std::min(parent != nullptr ? held.fixed : held.resident, limit);
   }
   const Bytes unexplained = all - covered - unlimited;
   return entry->second = unlimited + (unexplained > negligible ? unexplained : Bytes{});

@@ -13,6 +13,9 @@ namespace gpuslice::admission {
 /// What a device's driver says is in use; zero if it does not say.
 using Gauge = std::function<Bytes(const Device&)>;
 
+/// Less than any context. An idle driver uses a little, and that must not keep a slice of 100% waiting for ever.
+constexpr Bytes kDriversOwn{128 * kMiB};
+
 /// Memory that is in use and that no reservation covers: that of slices with no limit, and of programs in no slice.
 /// Each device is asked once.
 class UnreservedUse {

@@ -5,11 +5,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
-#include <filesystem>
-#include <future>
+#include <mutex>
 
 #include "admission/posting.h"
+#include "admission/records.h"
+#include "admission/two_threads.h"
 #include "base/error.h"
 
 namespace gpuslice::admission {
@@ -55,22 +55,16 @@ void prefault(Listing& listing, size_t more) {
   if (std::align(getpagesize(), 1, first, size) != nullptr) madvise(first, size, MADV_POPULATE_WRITE);
 }
 
-/// Nearly all of the time goes to system calls, so two threads share a long list.
-void read_slices(std::vector<SliceDir> dirs, Listing& listing) {
-  constexpr size_t kLeastShared = 200;
-  std::atomic<size_t> next = 0;
-  const auto read_some = [&](Listing& into, size_t expected) {
-    into.make_room(dirs.size());
-    prefault(into, expected);
-    for (size_t i = next++; i < dirs.size(); i = next++) into.add(std::move(dirs[i]));
-  };
-  if (dirs.size() < kLeastShared) return read_some(listing, 0);
-  Listing rest;
-  // Where no thread can be had, `async` leaves its work to `get`.
-  auto helper = std::async(read_some, std::ref(rest), dirs.size() / 3);
-  read_some(listing, dirs.size());
-  helper.get();
-  listing.append(std::move(rest));
+void read_slices(const std::string& state_dir, std::span<const uint64_t> ids, Listing& listing) {
+  listing.make_room(ids.size());
+  prefault(listing, ids.size());
+  std::mutex mutex;
+  in_two_threads(ids.size(), [&](size_t i) {
+    Listing one;
+    one.add({state_dir, ids[i]});
+    const std::scoped_lock lock(mutex);
+    listing.append(std::move(one));
+  });
 }
 
 std::string note_path(const std::string& state_dir) { return fmt::format("{}/ended-v1.{}", state_dir, geteuid()); }
@@ -102,14 +96,14 @@ Survey::Survey(std::string state_dir, uint64_t own_slice)
 }
 
 void Survey::update(uint64_t own_claim) {
-  std::vector<std::string> names = names_in(state_dir_, own_claim != 0 ? kClaimPrefix : "");
-  std::vector<LiveSlice> claims = read_claims(state_dir_, names);
+  names_ = names_in(state_dir_, own_claim != 0 ? kClaimPrefix : "");
+  std::vector<LiveSlice> claims = read_claims(state_dir_, names_);
   // A claim is removed after what it claimed has been written down and marked. In this order, one of the two is seen.
   // Only a claimant must be sure of that.
-  if (own_claim != 0) names = names_in(state_dir_, "");
+  if (own_claim != 0) names_ = names_in(state_dir_, "");
   std::vector<std::string> marks;
   std::vector<uint64_t> ids;
-  for (const std::string& name : names) {
+  for (const std::string& name : names_) {
     if (const auto id = SliceDir::id_in_name(name)) ids.push_back(*id);
     if (name.starts_with(kMarkPrefix)) marks.push_back(name);
   }
@@ -121,16 +115,11 @@ void Survey::update(uint64_t own_claim) {
     read_ = noted_;
   }
 
-  std::vector<SliceDir> dirs;
-  const std::vector<uint64_t> known = read_;
-  for (const uint64_t id : ids) {
-    if (id == own_slice_ || std::ranges::binary_search(known, id)) continue;
-    dirs.emplace_back(state_dir_, id);
-    read_.push_back(id);
-  }
-  read_slices(std::move(dirs), listing_);
+  std::erase_if(ids, [&](uint64_t id) { return id == own_slice_ || std::ranges::binary_search(read_, id); });
+  read_slices(state_dir_, ids, listing_);
+  read_.insert(read_.end(), ids.begin(), ids.end());
   for (const SliceDir& dir : listing_.unfinished) std::erase(read_, dir.id());
-  if (read_ != known) std::ranges::sort(read_);
+  if (!ids.empty()) std::ranges::sort(read_);
 
   slice_count_ = all.size();
   for (LiveSlice& claim : claims) {
@@ -139,12 +128,12 @@ void Survey::update(uint64_t own_claim) {
   }
 }
 
-void Survey::mark_change(const std::string& state_dir) {
+void Survey::mark_change() const {
   const std::string own = fmt::format("{}{}.", kMarkPrefix, geteuid());
-  const std::vector<std::string> earlier = names_in(state_dir, own);
-  const std::string path = fmt::format("{}/{}{:016x}", state_dir, own, random_id());
+  const std::vector<std::string> earlier = names_in(state_dir_, own);
+  const std::string path = fmt::format("{}/{}{:016x}", state_dir_, own, random_id());
   if (!File::try_create(path, 0644)) throw system_error("create", path);
-  for (const std::string& name : earlier) unlink(fmt::format("{}/{}", state_dir, name).c_str());
+  for (const std::string& name : earlier) unlink(fmt::format("{}/{}", state_dir_, name).c_str());
 }
 
 std::span<const LiveSlice> Survey::with_claims_before(const Record& claim) const {
@@ -161,7 +150,7 @@ void Survey::sweep() const {
     if (lstat(dir.path().c_str(), &status) != 0 || (least_age != 0 && time(nullptr) - status.st_mtime < least_age))
       return true;
     if (status.st_uid != geteuid() && geteuid() != 0) return noted.push_back(dir.id()), true;
-    if (std::error_code raced; !dir.running()) std::filesystem::remove_all(dir.path(), raced);
+    if (!dir.running() && !open_directory(dir).any_locked(0, INT64_MAX)) remove_slice(dir);
     return Clock::now() < deadline;
   };
   for (size_t i = 0; i < listing_.ended.size() && sweep(listing_.ended[i], 0);) ++i;

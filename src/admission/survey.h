@@ -25,8 +25,12 @@ class Survey {
   /// Reads only what is new, so a slice that has ended may still count. It leaves out the claim with that ID.
   void update(uint64_t own_claim = 0);
   /// After a change that adds no name to the state directory, and before its claim is removed. Others then read it all.
-  static void mark_change(const std::string& state_dir);
+  void mark_change() const;
 
+  [[nodiscard]] const std::string& state_dir() const { return state_dir_; }
+  [[nodiscard]] uint64_t own_slice() const { return own_slice_; }
+  /// All that the directory had at the last reading.
+  [[nodiscard]] std::span<const std::string> names() const { return names_; }
   [[nodiscard]] std::span<const LiveSlice> slices() const { return with_claims().first(slice_count_); }
   /// With claims, as if they had been granted.
   [[nodiscard]] std::span<const LiveSlice> with_claims() const { return listing_.slices; }
@@ -41,6 +45,7 @@ class Survey {
   /// Its slices are followed by the claims, from oldest to newest.
   Listing listing_;
   size_t slice_count_ = 0;
+  std::vector<std::string> names_;
   std::vector<std::string> marks_;
   /// IDs, sorted: of other users' ended slices; and of those with all that have been read.
   std::vector<uint64_t> noted_;

@@ -31,7 +31,22 @@ WaiterHead head_of(const Request& request, const std::string& name) {
   return head;
 }
 
+bool are_rivals(const Request& a, const Request& b) {
+  const auto hardware = [](const Candidate& candidate) { return candidate.device.hardware(); };
+  return a.parent == b.parent && a.id != b.id && std::ranges::equal(a.candidates, b.candidates, {}, hardware, hardware);
+}
+
 }  // namespace
+
+void wake_first_waiters(const std::string& state_dir) {
+  std::vector<Request> woken;
+  for (const Waiter& waiter : read_waiters(state_dir)) {
+    const auto is_rival = [&](const Request& first) { return are_rivals(first, waiter.request()); };
+    if (std::ranges::any_of(woken, is_rival) || waiter.stopped()) continue;
+    waiter.wake();
+    woken.push_back(waiter.request());
+  }
+}
 
 PlaceInQueue::PlaceInQueue(std::string state_dir, const Request& request, const std::string& name,
                            devices::MemoryGauge& gauge)
@@ -50,12 +65,6 @@ std::span<const std::byte> PlaceInQueue::contents(Time due) {
   return contents_;
 }
 
-bool PlaceInQueue::is_rival(const Waiter& waiter) const {
-  const auto hardware = [](const Candidate& candidate) { return candidate.device.hardware(); };
-  return waiter.request().parent == request_.parent && waiter.request().id != request_.id &&
-         std::ranges::equal(waiter.request().candidates, request_.candidates, {}, hardware, hardware);
-}
-
 bool PlaceInQueue::sleep(Duration length, Time deadline) {
   const Time now = Clock::now();
   if (now >= deadline) return true;
@@ -72,7 +81,7 @@ void PlaceInQueue::wait(Time deadline) {
   const Duration reading = Clock::now() - began;
   std::vector<const Waiter*> ahead;
   for (const Waiter& waiter : waiters) {
-    if (is_rival(waiter) && waiter.request().is_before(request_)) ahead.push_back(&waiter);
+    if (are_rivals(waiter.request(), request_) && waiter.request().is_before(request_)) ahead.push_back(&waiter);
   }
   while (!ahead.empty() && ahead.back()->stopped()) ahead.pop_back();
   if (ahead.empty()) return lead(waiters, reading, deadline);
@@ -96,18 +105,21 @@ void PlaceInQueue::follow(const std::string& path, Duration period, Time deadlin
 void PlaceInQueue::lead(const std::vector<Waiter>& waiters, Duration reading, Time deadline) {
   if (!std::exchange(leads_, true)) wake_followers(waiters);
   const Time stale_at = Clock::now() + reading * kReadingSpacing;
-  // It sleeps first, so a try that fails against all expectation is not repeated at once.
-  for (Duration pause = kPoll; !sleep(pause, deadline);) {
+  // A slice that starts later makes no room, so the directory need not be listed again.
+  const std::vector<SliceDir> dirs = SliceDir::all_in(state_dir_);
+  while (!sleep(std::max(next_poll_ - Clock::now(), Duration{}), deadline)) {
     const Time began = Clock::now();
-    const Waiter* next = first_to_start(waiters);
+    const Waiter* next = first_to_start(waiters, dirs);
+    next_poll_ = Clock::now() + std::clamp((Clock::now() - began) * kPollSpacing, kPoll, kLongestPoll);
     if (next != nullptr && next->request().id != request_.id) next->wake();
     if (next != nullptr || began > stale_at) return;
-    pause = std::clamp((Clock::now() - began) * kPollSpacing, kPoll, kLongestPoll);
   }
 }
 
-const Waiter* PlaceInQueue::first_to_start(const std::vector<Waiter>& waiters) const {
-  const Listing listing = list_slices(state_dir_);
+const Waiter* PlaceInQueue::first_to_start(std::span<const Waiter> waiters, std::span<const SliceDir> dirs) const {
+  Listing listing;
+  listing.make_room(dirs.size());
+  for (const SliceDir& dir : dirs) listing.add(dir);
   UnreservedUse use(std::ref(gauge_));
   const Waiter* found = nullptr;
   foresee(waiters, listing.slices, use, [&](const Waiter& waiter, Room&, const Outcome& outcome) {
@@ -121,7 +133,7 @@ void PlaceInQueue::wake_followers(const std::vector<Waiter>& waiters) const {
   size_t told = 0;
   for (const Waiter& waiter : waiters) {
     if (told == kToldOfMoves) return;
-    if (!is_rival(waiter) || waiter.request().is_before(request_) || waiter.stopped()) continue;
+    if (!are_rivals(waiter.request(), request_) || waiter.request().is_before(request_) || waiter.stopped()) continue;
     waiter.wake();
     ++told;
   }
@@ -131,7 +143,7 @@ void PlaceInQueue::hand_on() {
   posting_.remove();
   const std::vector<Waiter> waiters = read_waiters(state_dir_);
   if (waiters.empty()) return;
-  if (const Waiter* next = first_to_start(waiters)) next->wake();
+  if (const Waiter* next = first_to_start(waiters, SliceDir::all_in(state_dir_))) next->wake();
   wake_followers(waiters);
 }
 

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import random
+import select
 import shutil
 import signal
 import time
@@ -56,12 +57,17 @@ def test_minimums_queue_by_the_same_rule(cuda):
     assert large.line() == "started"
 
 
-def test_a_waiter_behind_a_blocked_one_starts_when_its_own_room_appears(cuda):
+@pytest.mark.parametrize("elsewhere", [0, 3])
+def test_a_waiter_behind_a_blocked_one_starts_when_its_own_room_appears(cuda, elsewhere):
+    """Jobs that end elsewhere keep waking the first."""
+    for _ in range(elsewhere):
+        cuda.spawn(["sh", "-c", f"while {cuda.binary} run --device 0 -- true; do :; done"])
     cuda.hold("--device 1 --memory 4G")
     other = cuda.hold("--device 1 --memory 4G")
     cuda.queue("--device 1 --memory 6G")
     small = cuda.queue("--device 1 --memory 2G")
     other.finish()
+    eventually(lambda: len(cuda.waiters()) == 1)
     assert small.line() == "started"
 
 
@@ -79,6 +85,18 @@ def test_a_stopped_waiter_can_be_passed_and_keeps_its_place(cuda):
     assert stopped.line() == "started"
     stopped.finish()
     assert third.line() == "started"
+
+
+@pytest.mark.parametrize("harm", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_slices_end_wakes_the_waiter_behind_a_sweep_that_was_killed_or_stopped(cuda, harm):
+    holder = cuda.hold("--device 1 --memory 8G")
+    *sweep, last = [cuda.queue("--device 1 --memory 8G") for _ in range(25)]
+    time.sleep(0.5)  # until the last sleeps, which it then does for 30 s
+    for process in sweep:
+        process.send_signal(harm)
+    holder.finish()
+    assert select.select([last.stdout], [], [], 15)[0]
+    assert last.line() == "started"
 
 
 def test_a_waiter_that_is_blocked_on_its_output_holds_up_nobody(cuda):

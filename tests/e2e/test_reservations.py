@@ -106,8 +106,12 @@ def test_a_new_reservation_counts_what_is_in_use(cuda, flags):
     assert waiter.line() == "started"
 
 
-def test_what_a_reservation_covers_is_not_counted_twice(cuda):
+@pytest.mark.parametrize("idle", [0, pytest.param(220, marks=pytest.mark.plain_build_only)])
+def test_what_a_reservation_covers_is_not_counted_twice(cuda, idle):
+    """Two threads read the ledgers of many slices."""
     take(taker(cuda, "--memory 50%"), 4096)
+    for _ in range(idle):
+        cuda.hold("--device 0", stderr=None)
     second = cuda.start("--device 0 --memory 50% --wait-timeout 5s", ["true"])
     assert (second.finish(), second.errors_text) == ("", "")
 
