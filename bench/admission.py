@@ -61,7 +61,8 @@ def waiters(gpuslice: str) -> dict[str, float]:
         time.sleep(20)
         percent = (cpu_seconds(queue) - before) * 100 / 20
         # A lowered limit raises no event, as an end does. Its time includes that of `set`.
-        lowered, ended = [], []
+        lowered: list[float] = []
+        ended: list[float] = []
         for number, (running, waiting) in enumerate(zip(first + queue, queue, strict=False)):
             time.sleep(0.3 + 0.007 * number if number < 2 * LOWERED else 0)
             began = time.monotonic()

@@ -4,6 +4,7 @@
 
 #include "admission/survey.h"
 #include "admission/two_threads.h"
+#include "state/ledger.h"
 
 namespace gpuslice::admission {
 namespace {
@@ -40,7 +41,10 @@ Bytes UnreservedUse::on(const Device& device, std::span<const LiveSlice> slices,
     if (!index || parent_of(slice) != scope || !slice.running) continue;
     if (slice.record.reservation(*index).count == 0 || all > negligible) parts.push_back({&slice, *index});
   }
-  in_two_threads(parts.size(), [&](size_t i) { parts[i].held = held_by(*parts[i].slice, parts[i].device); });
+  in_two_threads(parts.size(), [&](size_t i) {
+    auto& [slice, index, held] = parts[i];
+    if (Ledger::has_been_used(slice->ledger())) held = held_by(*slice, index);
+  });
   Bytes covered;
   Bytes unlimited;
   for (const auto& [slice, index, held] : parts) {

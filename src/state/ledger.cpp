@@ -71,6 +71,13 @@ Ledger Ledger::snapshot(const std::string& path) {
   return ledger;
 }
 
+bool Ledger::has_been_used(const std::string& path) {
+  uint32_t accounts = 0;
+  const File file = File::try_open_any(path.c_str(), O_RDONLY | O_NOFOLLOW);
+  (void)file.read(writable_bytes_of(accounts), offsetof(Layout, account_count));
+  return accounts != 0;
+}
+
 void Ledger::publish(const File& copy) {
   const File file = locks();
   off_t number = 0;

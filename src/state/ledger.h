@@ -53,6 +53,8 @@ class Ledger {
   static Ledger open(const std::string& path) { return open(std::make_shared<KeptFile>(path)); }
   /// A private copy, to report on: the file may be another user's, who could truncate a mapping.
   static Ledger snapshot(const std::string& path);
+  /// Whether any process has ever had an account. It takes a fraction of a snapshot's time.
+  static bool has_been_used(const std::string& path);
 
   /// Writes a snapshot over another ledger, less the accounts of processes that have ended. Those that are left count
   /// there for as long as `copy` stays open.
