@@ -1,5 +1,6 @@
 """Whether memory limits hold, and what a slice costs."""
 
+import random
 import resource
 import subprocess
 import time
@@ -81,6 +82,7 @@ def call_costs(rig: Rig, sides: list[tuple[str | None, bool]]) -> list[dict[str,
     """For each side and call, each process's median.
 
     Processes differ by more than we cost, so each side has several, which take short rounds in turn on one core.
+    The order is shuffled, so that no side always inherits what another has left in the driver.
     """
     found: dict[Worker, list[Json]] = {}
     with ExitStack() as stack:
@@ -89,9 +91,10 @@ def call_costs(rig: Rig, sides: list[tuple[str | None, bool]]) -> list[dict[str,
             found[worker] = [worker.answer()]
             warm_up([(worker, "calls")])
             worker.pin()
-        for worker in [*found] * ROUNDS:
-            worker.ask("calls", 0)
-            found[worker].append(worker.answer())
+        for seed in range(ROUNDS):
+            for worker in random.Random(seed).sample([*found], len(found)):
+                worker.ask("calls", 0)
+                found[worker].append(worker.answer())
     keys = [*found[worker][0], *found[worker][1]]
     processes = [*found.values()]
     return [
