@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include <atomic>
+#include <latch>
 #include <system_error>
 #include <thread>
 
@@ -33,7 +34,11 @@ void in_two_threads(size_t count, const std::function<void(size_t)>& work) {
   const auto take_some = [&] {
     for (size_t i = next++; i < count; i = next++) work(i);
   };
-  const std::jthread helper = count >= kLeastShared ? start_on_another_cpu(take_some) : std::jthread();
+  if (count < kLeastShared) return take_some();
+  // Setting the affinity of a thread that has ended sets the caller's, which the job would inherit.
+  std::latch placed(1);
+  const std::jthread helper = start_on_another_cpu([&] { take_some(), placed.wait(); });
+  placed.count_down();
   take_some();
 }
 

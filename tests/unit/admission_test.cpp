@@ -1,8 +1,10 @@
 // The queue's rules, on a simulated clock: jobs of random sizes and lengths arrive at one device.
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
+#include <sched.h>
 
 #include "admission/room.h"
+#include "admission/two_threads.h"
 #include "generators.h"
 
 namespace gpuslice::admission {
@@ -63,6 +65,18 @@ TEST(Durations, ReadAsPeopleWriteThem) {
     EXPECT_THROW(parse_duration(text), Error) << text;
   EXPECT_EQ(to_string(Duration(5400s)), "1h30m");
   EXPECT_EQ(to_string(Duration(1500ms)), "1.5s");
+}
+
+TEST(TwoThreads, TakeEachNumberOnceAndLeaveTheCallerItsCpus) {
+  cpu_set_t before;
+  ASSERT_EQ(sched_getaffinity(0, sizeof before, &before), 0);
+  constexpr int kRounds = 10'000;
+  std::vector<int> calls(200);
+  for (int round = 0; round < kRounds; ++round) in_two_threads(calls.size(), [&](size_t i) { ++calls[i]; });
+  EXPECT_EQ(calls, std::vector(calls.size(), kRounds));
+  cpu_set_t after;
+  ASSERT_EQ(sched_getaffinity(0, sizeof after, &after), 0);
+  EXPECT_TRUE(CPU_EQUAL(&before, &after));
 }
 
 }  // namespace
