@@ -56,10 +56,6 @@ void remove_slice(const SliceDir& dir) {
   std::filesystem::remove_all(dir.path(), raced);
 }
 
-File open_directory(const SliceDir& dir) {
-  return File::try_open_any(dir.path().c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
-}
-
 Mapping edit_record(const SliceDir& dir) {
   return {File::open(dir.record(), O_RDWR), sizeof(Record), PROT_READ | PROT_WRITE};
 }

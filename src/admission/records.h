@@ -17,8 +17,6 @@ void place_masks(Record& record, std::span<const LiveSlice> slices);
 /// have reserved on each of its devices.
 [[nodiscard]] File create_slice(const SliceDir& dir, const Record& record, std::span<const Bytes> reserved = {});
 void remove_slice(const SliceDir& dir);
-/// To lock a byte of it, which keeps a slice that has ended from being swept away; or to ask who has.
-File open_directory(const SliceDir& dir);
 
 /// A mapping of the Record that guests read in place, so each change is one store.
 [[nodiscard]] Mapping edit_record(const SliceDir& dir);

@@ -150,7 +150,7 @@ void Survey::sweep() const {
     if (lstat(dir.path().c_str(), &status) != 0 || (least_age != 0 && time(nullptr) - status.st_mtime < least_age))
       return true;
     if (status.st_uid != geteuid() && geteuid() != 0) return noted.push_back(dir.id()), true;
-    if (!dir.running() && !open_directory(dir).any_locked(0, INT64_MAX)) remove_slice(dir);
+    if (!dir.running()) remove_slice(dir);
     return Clock::now() < deadline;
   };
   for (size_t i = 0; i < listing_.ended.size() && sweep(listing_.ended[i], 0);) ++i;

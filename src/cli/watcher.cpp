@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <climits>
+#include <set>
 #include <thread>
 
 #include "admission/records.h"
@@ -34,9 +35,11 @@ constexpr Duration kLongestEviction = 30s;
 constexpr Duration kReadersPatience = 2s;
 constexpr size_t kLongestCommand = 16384;
 
-/// A watcher locks these bytes of its slice's directory until it has written the start, and the end.
-constexpr off_t kStartUnwritten = 0;
-constexpr off_t kEndUnwritten = 1;
+/// A watcher locks this byte of the state directory until it has written the end, and the next but one until it has
+/// written the start. Locks on bytes that touch would merge.
+off_t byte_of(uint64_t slice) { return static_cast<off_t>(slice >> 4 << 2); }
+
+File open_directory(const std::string& path) { return File::try_open_any(path.c_str(), O_RDONLY | O_DIRECTORY); }
 
 std::string quoted(const std::vector<std::string>& words) {
   std::string line;
@@ -58,7 +61,7 @@ class Watcher {
         ledger_file_(std::make_shared<KeptFile>(slice.dir.ledger())),
         ledger_(Ledger::open(ledger_file_)),
         process_(open_process(getpid())),
-        locks_(is_recorded() ? admission::open_directory(slice.dir) : File()),
+        locks_(is_recorded() ? open_directory(slice.dir.state_dir()) : File()),
         directory_(history::directory()),
         job_{.id = record_.id,
              .name = record_.name(),
@@ -67,7 +70,7 @@ class Watcher {
              .state_dir = slice.dir.state_dir(),
              .started = history::today(),
              .queued = record_.started - record_.arrival()} {
-    for (const off_t byte : {kStartUnwritten, kEndUnwritten}) (void)locks_.lock_byte(byte, F_RDLCK);
+    for (const off_t byte : {byte_of(record_.id), byte_of(record_.id) + 2}) (void)locks_.lock_byte(byte, F_RDLCK);
     if (record_.concurrent == 0) return;
     job_.mps_server = Bytes{};
     for (const MpsServer& server : list_mps_servers(job_.state_dir)) {
@@ -102,7 +105,7 @@ class Watcher {
     futex_wake(&ended_);
     admission::wake_first_waiters(job_.state_dir);
     recorder.join();
-    (void)locks_.lock_byte(kEndUnwritten, F_UNLCK);
+    (void)locks_.lock_byte(byte_of(record_.id), F_UNLCK);
     std::this_thread::sleep_for(kLateMember);
     admission::wake_first_waiters(job_.state_dir);  // what ended the job may have been ending those too
     if (!slice_.running()) admission::remove_slice(slice_.dir);
@@ -174,7 +177,7 @@ class Watcher {
       } catch (const std::exception&) {
         has_command_ = false;  // a full disk costs only the history
       }
-      (void)locks_.lock_byte(kStartUnwritten, F_UNLCK);
+      (void)locks_.lock_byte(byte_of(record_.id) + 2, F_UNLCK);
     }
   }
 
@@ -223,14 +226,14 @@ void start_watcher(const admission::Admitted& slice, const std::vector<std::stri
 }
 
 void await_watchers(const std::string& state_dir) {
-  const Listing listing = list_slices(state_dir);
+  const File directory = open_directory(state_dir);
+  std::set<off_t> running;
+  for (const LiveSlice& slice : list_slices(state_dir).slices) running.insert(byte_of(slice.record.id));
   const Time deadline = Clock::now() + kReadersPatience;
-  const auto await = [&](const SliceDir& dir, off_t byte) {
-    const File locks = admission::open_directory(dir);
-    while (locks.any_locked(byte, byte + 1) && Clock::now() < deadline) std::this_thread::sleep_for(2ms);
-  };
-  for (const LiveSlice& slice : listing.slices) await(slice.dir, kStartUnwritten);
-  for (const SliceDir& dir : listing.ended) await(dir, kEndUnwritten);
+  for (const off_t byte : directory.locked_bytes(0, INT64_MAX)) {
+    while (!running.contains(byte) && directory.any_locked(byte, byte + 1) && Clock::now() < deadline)
+      std::this_thread::sleep_for(2ms);
+  }
 }
 
 }  // namespace gpuslice::cli

@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import sqlite3
+import threading
 import urllib.request
 from contextlib import closing, suppress
 
@@ -59,17 +60,16 @@ def test_a_job_is_recorded_with_what_it_used(cuda):
     assert [(each["jobs"], each["device_seconds"]) for each in report["totals"]] == [(2, entry["device_seconds"])]
 
 
-def test_an_ended_slice_is_not_swept_away_until_its_end_is_written(cuda):
+def test_history_waits_for_the_end_of_a_slice_whose_files_are_gone(cuda):
     job = cuda.hold("--name a")
     cuda.history()
     [watcher], [directory] = cuda.helpers("gpuslice-watch"), cuda.state.glob("slice.*")
     os.kill(watcher, signal.SIGSTOP)
     job.finish()
     cuda.run("--name a", ["true"])
-    assert directory.exists()
-    os.kill(watcher, signal.SIGCONT)
+    threading.Timer(0.5, os.kill, (watcher, signal.SIGCONT)).start()
+    assert not directory.exists()
     assert [each["reason"] for each in cuda.history()] == ["ended", "ended"]
-    eventually(lambda: not directory.exists())
 
 
 def test_schema_1_opens_whole_and_a_job_of_an_earlier_boot_is_lost(cuda):
