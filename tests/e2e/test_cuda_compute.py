@@ -95,14 +95,13 @@ def test_slices_on_different_devices_do_not_meet(cuda):
 
 @shares
 def test_a_slices_processes_share_one_cap_and_one_weight(time_slices):
-    start = time.monotonic() + 2
+    start = time.monotonic() + 3
     load = time_slices.client("load", 2000, 0, "eager", start, start + 3)
     four = ["sh", "-c", '"$@" & "$@" & "$@" & "$@"; wait', "sh", *load]
-    running = [
-        time_slices.start("--device 0", four),
-        time_slices.start("--device 0", load),
-        time_slices.start("--device 1 --compute 30%", four),
-    ]
+    # With no neighbour yet, the four would queue more work than the test has time for.
+    running = [time_slices.start("--device 0 --name one", load)]
+    eventually(lambda: "one" in time_slices.slices() and time_slices.use("one")["device_seconds"] > 0)
+    running += [time_slices.start(flags, four) for flags in ("--device 0", "--device 1 --compute 30%")]
     *rivals, capped = (100 * sum(map(float, process.finish().split())) / 3 for process in running)
     assert parts(rivals) == pytest.approx([50, 50], abs=12)
     assert 15 < capped < 40

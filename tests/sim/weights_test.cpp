@@ -106,6 +106,18 @@ TEST(Weights, ANewcomerHasNeitherCreditNorDebt) {
   EXPECT_NEAR(simulation.run(1s)[2].share, 33, 7);
 }
 
+TEST(Weights, ANewcomerIsRepaidForWorkThatWasQueuedBeforeIt) {
+  const Spec process{.job = {1000, 1ms}, .slice = 7};
+  for (const Driver driver : kDrivers) {
+    Simulation simulation({idle({kGraphs}), process, process, process, process}, driver);
+    simulation.run(100ms);
+    simulation[0].state = Spec::kRunning;
+    const double behind_queues = simulation.run(4s)[0].share;
+    EXPECT_LT(behind_queues, 25);
+    EXPECT_NEAR((behind_queues + simulation.run(4s)[0].share + simulation.run(4s)[0].share) / 3, 50, 3);
+  }
+}
+
 TEST(Weights, AReturningSliceOwesNothingFromLongAgo) {
   Simulation simulation({{kGraphs}, {{1, 2s}}}, Driver::kIgnores);
   simulation[1].weight = 10;
