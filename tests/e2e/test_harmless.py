@@ -55,7 +55,7 @@ def test_a_program_with_address_sanitizer_runs(cuda, own):
 
 def test_a_thread_with_a_small_stack_starts_programs_with_a_large_environment(cuda):
     program = """
-        import subprocess, threading
+        import os, subprocess, threading, time
         threading.stack_size(65536)
         def start():
             for _ in range(20):
@@ -64,6 +64,9 @@ def test_a_thread_with_a_small_stack_starts_programs_with_a_large_environment(cu
         for _ in range(4):
             (thread := threading.Thread(target=start)).start()
             thread.join()
+            # It outlives `join`, and while it does, glibc would give the next thread a new arena of 64 MiB.
+            while os.path.exists(f"/proc/self/task/{thread.native_id}"):
+                time.sleep(0.001)
             sizes.append(int(open("/proc/self/statm").read().split()[0]))
         print(sizes[-1] - sizes[1] < 1000)
     """
