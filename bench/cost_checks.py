@@ -20,7 +20,8 @@ LIMIT_MIB = 2048
 FULL = (2, 701)  # out of memory; a launch that is out of resources
 ALL_OR_NOTHING = ("heap", "stack", "contexts")  # these grow in steps too large to end near the limit
 PROCESSES = 10
-ROUNDS = 5
+ROUNDS = 11
+STARTS = 16
 
 
 def driver_mib() -> float:
@@ -61,24 +62,35 @@ def calls(rig: Rig) -> Json:
 
     The noise is one half of the bare processes over the other.
     """
-    alone, in_company, bare = call_costs(rig, [(rig.gpuslice, True), (rig.gpuslice, False), (None, False)])
-    rows: Json = {
-        key: {
-            "bare": round(median(own), 2),
-            "alone": round(median(alone[key]) / median(own), 3),
-            "in_company": round(median(in_company[key]) / median(own), 3),
-            "noise": round(median(own[::2]) / median(own[1::2]), 3),
-            "processes": {"bare": own, "alone": alone[key], "in_company": in_company[key]},
-        }
+    alone, in_company, bare = _call_costs(rig, [(rig.gpuslice, True), (rig.gpuslice, False), (None, False)])
+    return {
+        key: _over_bare(own, alone=alone[key], in_company=in_company[key])
+        | {"processes": {"bare": own, "alone": alone[key], "in_company": in_company[key]}}
         for key, own in bare.items()
     }
-    return rows | {
-        "run_adds_ms": round(median(_idle_ms(rig, rig.gpuslice) - _idle_ms(rig, None) for _ in range(ROUNDS)), 1),
+
+
+def start(rig: Rig) -> Json:
+    """From the command's start to its first context, one process at a time; and what `run` adds with no GPU."""
+
+    def times(mode: str) -> tuple[list[float], ...]:
+        rounds = [[_answer_ms(rig, side, mode) for side in (None, rig.gpuslice)] for _ in range(STARTS)]
+        return tuple(map(list, zip(*rounds, strict=True)))
+
+    (bare, sliced), (idle_bare, idle_sliced) = times("calls"), times("idle")
+    return {
+        "first_context_ms": _over_bare(bare, alone=sliced),
+        "run_adds_ms": round(median(idle_sliced) - median(idle_bare), 1),
         "run_adds_mib": round(_resident_mib(rig.gpuslice) - _resident_mib(None), 1),
     }
 
 
-def call_costs(rig: Rig, sides: list[tuple[str | None, bool]]) -> list[dict[str, list[float]]]:
+def _over_bare(bare: list[float], **sides: list[float]) -> Json:
+    ratios = {name: round(median(own) / median(bare), 3) for name, own in sides.items()}
+    return {"bare": round(median(bare), 2), **ratios, "noise": round(median(bare[::2]) / median(bare[1::2]), 3)}
+
+
+def _call_costs(rig: Rig, sides: list[tuple[str | None, bool]]) -> list[dict[str, list[float]]]:
     """For each side and call, each process's median.
 
     Processes differ by more than we cost, so each side has several, which take short rounds in turn on one core.
@@ -88,28 +100,26 @@ def call_costs(rig: Rig, sides: list[tuple[str | None, bool]]) -> list[dict[str,
     with ExitStack() as stack:
         for gpuslice, alone in sides * PROCESSES:
             worker = stack.enter_context(Worker([rig.probe, "calls"], gpuslice, memory="2GiB", alone=alone))
-            found[worker] = [worker.answer()]
+            found[worker] = []
+            worker.answer()
             warm_up([(worker, "calls")])
             worker.pin()
         for seed in range(ROUNDS):
             for worker in random.Random(seed).sample([*found], len(found)):
                 worker.ask("calls", 0)
                 found[worker].append(worker.answer())
-    keys = [*found[worker][0], *found[worker][1]]
     processes = [*found.values()]
     return [
-        {
-            key: [median(row[key] for row in rows if key in row) for rows in processes[first :: len(sides)]]
-            for key in keys
-        }
+        {key: [median(row[key] for row in rows) for rows in processes[first :: len(sides)]] for key in processes[0][0]}
         for first in range(len(sides))
     ]
 
 
-def _idle_ms(rig: Rig, gpuslice: str | None) -> float:
+def _answer_ms(rig: Rig, gpuslice: str | None, mode: str) -> float:
     began = time.monotonic()
-    Worker([rig.probe, "idle"], gpuslice, memory="2GiB").close()
-    return 1e3 * (time.monotonic() - began)
+    with Worker([rig.probe, mode], gpuslice, memory="2GiB") as worker:
+        worker.answer()
+        return 1e3 * (time.monotonic() - began)
 
 
 def _resident_mib(gpuslice: str | None) -> float:

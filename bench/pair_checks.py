@@ -18,8 +18,8 @@ MAIN = [("gpt2-eager", "resnet50-train"), *GRAPHS]
 MORE: list[Pair] = [("resnet18-pausing", "resnet50-train"), ("llm-prefill", "resnet50-train")]
 RESTLESS: list[Pair] = [("resnet18-graph", "resnet50-train")]
 HOST_BOUND = ("gpt2-eager", "resnet18-pausing")
-#: Enough for the host's part in a step to vanish.
-REPLAYS = 50
+#: How many steps a job must queue at once for the host's part in them to vanish.
+QUEUED = {server: 50 for server, _ in GRAPHS + RESTLESS} | {training: 6 for _, training in GRAPHS}
 HIGH: Settings = {"priority": "high"}
 LOW: Settings = {"priority": "low"}
 DEFAULTS: Settings = {"priority": "normal", "weight": 100, "compute": "100%", "min_compute": "0%"}
@@ -74,8 +74,9 @@ def _round(rig: Rig) -> dict[str, Json]:
         workers = {job: worker for pair in every_pair for worker, job in zip(bare, pair, strict=True)}
         alone = {job: together([(worker, job)], rig.seconds / 2, 0.1)[0] for job, worker in workers.items()}
         device_ms = {job: run.mean_ms() for job, run in alone.items() if job not in HOST_BOUND}
-        for job in {server for server, _ in GRAPHS + RESTLESS}:
-            device_ms[job] = together([(workers[job], f"{job}:{REPLAYS}")], 0.3, 0.05)[0].mean_ms() / REPLAYS
+        for job, steps in QUEUED.items():
+            workers[job].ask(f"{job}:{steps}", 0, least=3)
+            device_ms[job] = 1e3 * median(end - began for began, end in workers[job].answer()["steps"]) / steps
 
         def measure(side: list[Worker], pair: Pair) -> Json:
             return _row(pair, alone, device_ms, *accounted(list(zip(side, pair, strict=True)), rig.seconds))

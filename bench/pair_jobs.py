@@ -30,13 +30,14 @@ class Graphed:
 def _training(model: Any, batch: Any) -> Step:
     optimiser = torch.optim.SGD(model.parameters(), 1e-6)
 
-    def step() -> object:
-        with torch.enable_grad():
-            with torch.autocast("cuda", torch.bfloat16):
-                loss = model(batch).float().square().mean()
-            loss.backward()
-        optimiser.step()
-        optimiser.zero_grad()
+    def step(queued: int = 1) -> object:
+        for _ in range(queued):
+            with torch.enable_grad():
+                with torch.autocast("cuda", torch.bfloat16):
+                    loss = model(batch).float().square().mean()
+                loss.backward()
+            optimiser.step()
+            optimiser.zero_grad()
         return loss.item()
 
     return step

@@ -3,7 +3,7 @@
 //
 //   probe take PATH MIB   allocate through PATH until refused or MIB is reached, then hold
 //   probe idle            start and end without touching the GPU
-//   probe calls           cost of start-up; then, for each line of input, of a launch and an allocation
+//   probe calls           make a context; then, for each line of input, time a launch and an allocation
 //   probe work [sleepy]   run jobs as bench/workers.py asks; with "sleepy", wait for the GPU without spinning
 #include <cuda.h>
 #include <cuda_runtime.h>
@@ -208,9 +208,8 @@ double median_seconds(int rounds, const std::function<void()>& body) {
 }
 
 int calls() {
-  const double begin = now();
   MUST(cudaFree(nullptr));
-  std::printf("{\"start_ms\": %.1f}\n", (now() - begin) * 1e3);
+  std::puts("{}");
   std::fflush(stdout);
   cudaStream_t stream;
   MUST(cudaStreamCreate(&stream));

@@ -22,9 +22,9 @@ from workers import Json
 CHECKS: dict[str, Callable[[Rig], Json]] = {
     check.__name__: check
     for check in (
-        *(cost.memory, cost.calls, cost.estimate, cost.cpu, sharing.cap, sharing.weights, sharing.lengths),
-        *(sharing.crowd, sharing.packing, sharing.latency, sharing.takeover, sharing.timeline, pytorch, pairs),
-        *(headline, concurrent, sm_share, concurrent_cost, vulkan),
+        *(cost.memory, cost.calls, cost.start, cost.estimate, cost.cpu, sharing.cap, sharing.weights),
+        *(sharing.lengths, sharing.crowd, sharing.packing, sharing.latency, sharing.takeover, sharing.timeline),
+        *(pytorch, pairs, headline, concurrent, sm_share, concurrent_cost, vulkan),
         *(swap.oversubscribed, swap.wake, swap.swap_cost, bandwidth, trace_cost),
     )
 }

@@ -85,7 +85,7 @@ JOBS: dict[str, Callable[..., Step]] = {job.__name__: job for job in (train, ser
 
 @functools.cache
 def prepared(job: str) -> Step:
-    """A job's argument follows a colon. That of a server with a graph is how many replays a step queues at once."""
+    """A job's argument follows a colon. That of a job from pair_jobs is how many steps it queues at once."""
     name, *arguments = job.split(":")
     if arguments and name not in JOBS:
         return functools.partial(prepared(name), *map(int, arguments))

@@ -55,8 +55,8 @@ add_executable(unit_tests
 target_link_libraries(unit_tests PRIVATE gpuslice_admission gpuslice_measure GTest::gtest rapidcheck)
 
 add_executable(sim_tests
-  sim/accounts_test.cpp sim/concurrent_test.cpp sim/device.cpp sim/liveness_test.cpp sim/minimum_test.cpp sim/model_test.cpp
-  sim/priority_test.cpp sim/simulation.cpp sim/weights_test.cpp unit/main.cpp)
+  sim/accounts_test.cpp sim/concurrent_test.cpp sim/device.cpp sim/linger_test.cpp sim/liveness_test.cpp
+  sim/minimum_test.cpp sim/model_test.cpp sim/priority_test.cpp sim/simulation.cpp sim/weights_test.cpp unit/main.cpp)
 target_link_libraries(sim_tests PRIVATE gpuslice_core GTest::gtest rapidcheck)
 
 if(GPUSLICE_NODE)  # scripts/fuzz builds it, with Clang

@@ -85,6 +85,8 @@ const Plan& Scheduler::decide(Time now, std::span<const SchedEntry> others, cons
   plan_.counting = plan_.bound.in_flight == kForever ? Counting::kNone : Counting::kAll;
   if (plan_.bound.in_flight == kLooseInFlight && by_cap.in_flight == kForever) plan_.counting = Counting::kLongLaunches;
   plan_.time_slice = time_slice();
+  // Lower slices get their minimums in the gaps that it would close.
+  plan_.may_linger = plan_.time_slice == kLongestTimeSlice && peers_.other_slice && !peers_.any_behind;
   plan_samples(fair_share);
   return plan_;
 }
@@ -123,6 +125,7 @@ void Scheduler::accrue_minimum(Duration elapsed) {
   if (!peers_.higher_near || waits_for_turn_) floor = 0;
   const double share = std::max(floor, inputs_.minimum / (1 + peers_.siblings_with_work));
   deficit_.accrue(entry_.has_work() ? scale(elapsed, share) : Duration{}, outranked());
+  entry_.set(SchedEntry::kBehind, deficit_.amount() > Duration{} && !resume_at_);
   entry_.set(SchedEntry::kOwed, deficit_.owed() && !resume_at_ && (inputs_.wants || entry_.is(SchedEntry::kActive)));
 }
 
@@ -184,7 +187,8 @@ Duration Scheduler::time_slice() const {
   if (peers_.heaviest_rival > entry_.weight && contends(entry_)) {
     return std::min(std::max(usual * entry_.weight / peers_.heaviest_rival, kShortTimeSlice), usual);
   }
-  return peers_.lower_near && !peers_.rival_near ? std::max(usual, kLongTimeSlice) : usual;
+  if (!peers_.lower_near || peers_.rival_near) return usual;
+  return std::max(usual, contends(entry_) ? kLongTimeSlice : kLongestTimeSlice);
 }
 
 void Scheduler::plan_samples(const FairShare& fair_share) {

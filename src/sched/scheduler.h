@@ -31,6 +31,8 @@ struct Plan {
   Counting counting = Counting::kNone;
   /// The hardware time slice that the process's contexts should have.
   Duration time_slice{};
+  /// After a long launch, its context may stay on the device for the next; see sched/linger.h.
+  bool may_linger = false;
   Duration sample_period{};
   /// Shares rest on the samples. Otherwise they only feed an estimate, and may be sparser.
   bool exact = false;

@@ -106,12 +106,19 @@ constexpr Duration kMaxDeficit = 1s;
 constexpr Duration kShortestTimeSlice = 150us;
 /// Below one that does not, or beside others below it. Under 200 us, ResNet-50 training makes almost no progress.
 constexpr Duration kShortTimeSlice = 300us;
-/// Above lower slices. A request that outlasts it loses 3% to the interruptions.
+/// Above lower slices: for a process that pauses, and for one that may leave them no other time for their floor.
+constexpr Duration kLongestTimeSlice = 50ms;
 constexpr Duration kLongTimeSlice = 16ms;
 /// A process that lacks this many of its time slices of its minimum has them doubled.
 constexpr int kDeficitInTimeSlices = 8;
 /// A change takes the kernel module's lock for 0.4 to 0.7 ms.
 constexpr Duration kTimeSliceInterval = 50ms;
+/// A process stops lingering when this many launches in a row come too late for it, and then tries after one launch in
+/// so many that its p99 is not touched.
+constexpr uint64_t kLingerMisses = 3;
+constexpr uint64_t kLingerRetry = 128;
+/// More than a short time slice and its two switches, and less than a usual one.
+constexpr Duration kLongInterruption = 1500us;
 
 // Sampling
 

@@ -18,8 +18,8 @@ struct SchedEntry {
     kSaturated = 8,  ///< nearly always has work
     kUnsure = 16,    ///< `duty_cycle` is out of date
     kTurn = 32,      ///< has the turn, since `turn_since`
-    // 64 means nothing, but the format lets it be set.
-    kOwed = 128,  ///< is behind its minimum, so everyone else is to wait
+    kBehind = 64,    ///< is behind its minimum
+    kOwed = 128,     ///< so far behind that everyone else is to wait
   };
 
   /// The upper half of `slice` for one user's concurrent slices, which are one context to the device. The lower is the

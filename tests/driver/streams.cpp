@@ -224,6 +224,17 @@ API cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
   return submit(stream, {.ready = [reached] { return reached->has_value(); }});
 }
 
+extern "C" {
+__attribute__((visibility("default"))) std::atomic<unsigned> test_driver_barriers;
+}
+
+API cuStreamBatchMemOp_v2(CUstream stream, unsigned count, CUstreamBatchMemOpParams* operations, unsigned) {
+  const auto is_barrier = [](const auto& each) { return each.operation == CU_STREAM_MEM_OP_BARRIER; };
+  require(count < 256 && std::all_of(operations, operations + count, is_barrier), "a batch was not one of barriers");
+  test_driver_barriers += count;
+  return submit(stream, {.length = std::chrono::nanoseconds(500) * count});
+}
+
 API cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
   std::swap(*mode, capture_mode);
   return CUDA_SUCCESS;

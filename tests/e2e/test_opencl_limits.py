@@ -180,7 +180,9 @@ def shares(machine, jobs):
     start = time.monotonic() + 1
     for process in running:
         process.tell(f"{start} {start + 4}")
-    return [float(process.finish()) for process in running]
+    got = [float(process.finish()) for process in running]
+    print(got)
+    return got
 
 
 @pytest.fixture
@@ -198,8 +200,8 @@ def test_a_cap_holds(opencl, items, kind, batch):
 
 @pytest.mark.plain_build_only
 def test_two_busy_slices_share_by_weight(opencl, items):
-    got = shares(opencl, [(f"--device 0 --weight {weight}", python(LOAD, items, 20)) for weight in (75, 25)])
-    assert parts(got) == pytest.approx([75, 25], abs=12)
+    jobs = [(f"--device 0 --weight {weight}", python(LOAD, items, 20, "batches")) for weight in (75, 25)]
+    assert parts(shares(opencl, jobs)) == pytest.approx([75, 25], abs=12)
 
 
 @pytest.mark.plain_build_only

@@ -8,7 +8,7 @@ from harness import eventually, python
 
 pytestmark = pytest.mark.test_driver_only
 
-USUAL, SHORT, LONG = 2048, range(100, 400), 16_000
+USUAL, SHORT, LONG = 2048, range(100, 400), 50_000
 Request = namedtuple("Request", "pid thread group microseconds")
 
 #: It works a tenth of the time, and runs each line of its input.

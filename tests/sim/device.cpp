@@ -9,6 +9,7 @@ namespace {
 // context does L - 45 us of work.
 constexpr Duration kSwitch = 155us;
 constexpr Duration kRestore = 45us;
+constexpr Duration kLinger = 140us;
 constexpr Duration kCpuQuantum = 200us;
 
 }  // namespace
@@ -20,10 +21,13 @@ Device::Device(Driver driver, size_t contexts, Time now)
 }
 
 void Device::submit(size_t context, Duration work) {
-  if (context == current_ && idle()) slice_ends_at_ = now_ + contexts_[context].time_slice;
+  if (context == current_ && dry()) slice_ends_at_ = now_ + contexts_[context].time_slice;
   contexts_[context].in_flight += work;
+  contexts_[context].linger = {};
   schedule();
 }
+
+void Device::linger(size_t context) { contexts_[context].linger = kLinger; }
 
 void Device::set_time_slice(size_t context, Duration length) {
   if (driver_ != Driver::kHonours) return;
@@ -32,19 +36,20 @@ void Device::set_time_slice(size_t context, Duration length) {
 }
 
 void Device::discard(size_t context) {
-  contexts_[context].in_flight = {};
+  contexts_[context].in_flight = contexts_[context].linger = {};
   schedule();
 }
 
 Time Device::next_change() const {
-  if (idle()) return Time::max();
-  const Time runs_dry = std::max(now_, works_from_) + in_flight(current_);
+  if (dry()) return Time::max();
+  const Time runs_dry = idle() ? now_ + contexts_[current_].linger : std::max(now_, works_from_) + in_flight(current_);
   return next_pending() ? std::min(runs_dry, slice_ends_at_) : runs_dry;
 }
 
 void Device::advance(Time now) {
   Context& context = contexts_[current_];
   const Duration worked = std::clamp(now - std::max(now_, works_from_), Duration{}, context.in_flight);
+  if (idle()) context.linger -= std::min(context.linger, now - now_);
   context.in_flight -= worked;
   context.done += worked;
   now_ = now;
@@ -64,15 +69,16 @@ std::optional<size_t> Device::next_pending() const {
 }
 
 void Device::schedule() {
-  if (!idle() && now_ < slice_ends_at_) return;
+  if (!dry() && now_ < slice_ends_at_) return;
   const auto next = next_pending();
   if (!next) {
     const Duration length = contexts_[current_].time_slice;
-    if (!idle()) slice_ends_at_ += ((now_ - slice_ends_at_) / length + 1) * length;
+    if (!dry()) slice_ends_at_ += ((now_ - slice_ends_at_) / length + 1) * length;
     return;
   }
   const bool costly = driver_ != Driver::kNoTimeSlice;
   contexts_[current_].interrupted = !idle();
+  if (idle()) contexts_[current_].linger = {};
   current_ = *next;
   switched_in_at_ = now_ + (costly ? kSwitch : Duration{});
   works_from_ = switched_in_at_ + (costly && contexts_[current_].interrupted ? kRestore : Duration{});

@@ -21,6 +21,9 @@ class Device {
   Device(Driver driver, size_t contexts, Time now);
 
   void submit(size_t context, Duration work);
+  /// When its work has ended, the context stays on the device for a moment, unless more work comes.
+  void linger(size_t context);
+  [[nodiscard]] bool lingering(size_t context) const { return context == current_ && idle() && !dry(); }
   void set_time_slice(size_t context, Duration length);
   /// Its process has died.
   void discard(size_t context);
@@ -39,10 +42,12 @@ class Device {
   struct Context {
     Duration in_flight{};
     Duration done{};
+    Duration linger{};
     Duration time_slice = kUsualTimeSlice;
     bool interrupted = false;
   };
 
+  [[nodiscard]] bool dry() const { return idle() && contexts_[current_].linger == Duration{}; }
   [[nodiscard]] std::optional<size_t> next_pending() const;
   void schedule();
 

@@ -27,7 +27,7 @@ TEST(Priority, AnEagerServerThatPausesBeatsTheBareDriver) {
 TEST(Priority, ALongRequestIsNotInterrupted) { EXPECT_LT(serve({{kPrefill, kHigh}, {kImageTraining}}).p99, 1.1); }
 
 TEST(Priority, TheFloorDoesNotStallAServerThatNeverPauses) {
-  for (const Job& server : {kRestlessPrefill, Job{.kernel = 1390us, .launch = 10us}}) {
+  for (const Job& server : {kRestlessPrefill, Job{.kernel = 1390us, .launch = 10us}, Job{1000, 1390us}}) {
     const Result got = measure({{server, kHigh}, {kImageTraining}}, Driver::kHonours, 20s);
     EXPECT_EQ(got[0].longest_hold, Duration{});
     EXPECT_NEAR(got[1].share, 5, 1);
@@ -96,11 +96,11 @@ TEST(TimeSlice, ALengthFollowsSettingsAndNeighbours) {
   simulation.run(500ms);
   EXPECT_EQ(lengths_soon(), std::pair(kUsual, kUsual));
   simulation[0].priority = kHigh;
-  EXPECT_EQ(lengths_soon(), std::pair(sched::kLongTimeSlice, sched::kShortestTimeSlice));
+  EXPECT_EQ(lengths_soon(), std::pair(sched::kLongestTimeSlice, sched::kShortestTimeSlice));
   simulation[2].state = Spec::kRunning;  // an equal of the server's, which a long one would delay
   EXPECT_EQ(lengths_soon(), std::pair(kUsual, sched::kShortestTimeSlice));
   simulation[2].state = Spec::kDead;
-  EXPECT_EQ(lengths_soon(), std::pair(sched::kLongTimeSlice, sched::kShortestTimeSlice));
+  EXPECT_EQ(lengths_soon(), std::pair(sched::kLongestTimeSlice, sched::kShortestTimeSlice));
   simulation[0].state = Spec::kDead;
   EXPECT_EQ(lengths_soon().second, kUsual);
 }

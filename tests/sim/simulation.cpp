@@ -95,7 +95,12 @@ void Simulation::act(Process& process) {
   }
   if (!process.spec.bare && !admit(process)) return;
 
+  const bool lingers = process.scheduler.plan().may_linger && process.spec.sees_presence &&
+                       job.kernel >= sched::kBriefLaunch && device_.in_flight(process.context) == Duration{} &&
+                       process.linger.should_linger(now_, job.kernel, device_.lingering(process.context));
   device_.submit(process.context, job.kernel);
+  if (lingers) device_.linger(process.context);
+  process.outcome.lingers += lingers ? 1 : 0;
   ++process.launches;
   process.outcome.most_in_flight = std::max(process.outcome.most_in_flight, device_.in_flight(process.context));
   process.awaits_device = ++process.launched >= job.kernels;

@@ -9,6 +9,7 @@
 
 #include "device.h"
 #include "jobs.h"
+#include "sched/linger.h"
 #include "sched/scheduler.h"
 #include "state/meter.h"
 
@@ -49,6 +50,7 @@ struct Outcome {
   double counted = 0;
   int samples = 0;
   int presence_tests = 0;
+  int lingers = 0;
   /// How often it went on after a hold, and how often its time slice changed.
   int restarts = 0;
   int time_slice_changes = 0;
@@ -92,6 +94,7 @@ class Simulation {
     size_t context;
     Meter& meter;
     sched::Scheduler scheduler;
+    sched::LingerPredictor linger;
     SchedEntry published;
     Duration time_slice = Device::kUsualTimeSlice;
     Time time_slice_set_at = kLongAgo;

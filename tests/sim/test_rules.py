@@ -58,8 +58,12 @@ RULES = {
         ("a minimum lengthens it", "2 * inputs_.minimum", "0", "Minimum.Costs*"),
         ("a deficit lengthens it", "while (deficit_.amount() >", "while (Duration{} >", "Priority.TheFloor*"),
         ("a heavier rival shortens it", "peers_.heaviest_rival > entry_.weight", "false", "TimeSlice.AHeavier*"),
-        ("a long time slice", "std::max(usual, kLongTimeSlice)", "usual", "Priority.ALong*"),
-        ("none beside a rival", "&& !peers_.rival_near ?", "?", "TimeSlice.ALength*"),
+        ("a long time slice", "std::max(usual, contends(entry_) ? kLongTimeSlice : kLongestTimeSlice)", "usual", "Priority.ALong*"),
+        ("a longer one for a process that pauses", ": kLongestTimeSlice", ": kLongTimeSlice", "Linger.ADecoder*"),
+        ("but not for one that contends", "? kLongTimeSlice :", "? kLongestTimeSlice :", "Priority.TheFloor*"),
+        ("none beside a rival", "|| peers_.rival_near) return", ") return", "TimeSlice.ALength*"),
+        ("lingering needs a neighbour at work", "&& peers_.other_slice && !peers_.any_behind", "&& !peers_.any_behind", "Linger.IsOnly*"),
+        ("and gives way to a minimum", "&& !peers_.any_behind", "", "Linger.GivesWay*"),
         ("a turn's end is sampled finely", "std::clamp(until / 2, kFinePeriod, plan_.sample_period)", "kCountedPeriod", "Priority.AServerWaits*"),
         ("a probe is sampled finely", "plan_.sample_period = kFinePeriod", "", "Weights.HoldForAJobThatIsOnlyJust*"),
         ("held processes are woken", "& awaited) != 0", "& awaited & 0) != 0", "Weights.ATurnIs*"),
@@ -107,6 +111,11 @@ RULES = {
         ("time ahead is paid back", "pays_back_ ? -kMaxDeficit", "false ? -kMaxDeficit", "Floor.LongKernels*"),
         ("unless it was queued before", "pays_back_ ? -kMaxDeficit", "true ? -kMaxDeficit", "Floor.WorkThat*"),
     ],
+    "linger.h": [
+        ("lingering in vain stops", "misses_ + 1", "0", "Linger.Stops*"),
+        ("and is tried again", "|| misses_ % kLingerRetry == 0", "", "Linger.Stops*"),
+        ("an interruption stops it", "interrupted ? kLingerMisses", "false ? kLingerMisses", "Priority.AServerIsNoSlower*"),
+    ],
     "load_estimator.h": [
         ("a probe is given up", "{ conclude(now, 1); }", "{ (void)now; }", "Liveness.AProbe*"),
     ],
@@ -123,8 +132,10 @@ def test_a_scenario_fails_without_the_rule(build, tmp_path, file, code, instead,
     source.write_text(source.read_text().replace(code, instead))
 
     # The changed object comes first, so the linker leaves out the library's.
-    changed = source if source.suffix == ".cpp" else source.with_name("scheduler.cpp")
-    others = [*(build / "tests/CMakeFiles/sim_tests.dir").rglob("*.o"), build / "src/libgpuslice_core.a"]
+    user = ROOT / "tests/sim/simulation.cpp" if file == "linger.h" else source.with_name("scheduler.cpp")
+    changed = source if source.suffix == ".cpp" else user
+    objects = [each for each in (build / "tests/CMakeFiles/sim_tests.dir").rglob("*.o") if each.stem != changed.name]
+    others = [*objects, build / "src/libgpuslice_core.a"]
     compiler = ["c++", "-std=c++20", "-O1", "-w", f"-I{tmp_path}", f"-I{ROOT}/src", "-o", tmp_path / "scenarios"]
     subprocess.run([*compiler, changed, *others, "-lgtest", "-lrapidcheck", "-pthread"], check=True)
     result = subprocess.run([tmp_path / "scenarios", f"--gtest_filter={scenario}"], capture_output=True, text=True)

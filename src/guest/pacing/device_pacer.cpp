@@ -170,6 +170,7 @@ void DevicePacer::record(Queue& queue, WorkKey key) noexcept {
       // is.
       const bool shallow = scheduler_.overlapped() && queue.backlog.remaining() < sched::kBriefLaunch;
       if (plan_.presence_for && (cost >= sched::kBriefLaunch || shallow)) queue.keep_present();
+      if (plan_.may_linger && cost >= sched::kBriefLaunch) queue.linger(cost);
       mark_if_due(queue, now, plan_.bound.in_flight);
     }
     launched_at_ = now;

@@ -30,6 +30,8 @@ class Queue {
   virtual std::optional<bool> present(Duration /*span*/, size_t /*busy_queues*/) noexcept { return std::nullopt; }
   /// Keeps `present` true until the last launch has ended. Called like `mark`.
   virtual void keep_present() noexcept {}
+  /// May keep the context on the device for a moment after the last launch, of `cost`. Called like `mark`.
+  virtual void linger(Duration /*cost*/) noexcept {}
 
   /// False where `present` never has an answer. Another queue's answer then says nothing of this one's context.
   bool tells_presence = true;

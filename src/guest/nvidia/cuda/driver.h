@@ -59,6 +59,7 @@ struct Driver {
   GPUSLICE_CALL(cuMemcpyDtoHAsync_v2);
   GPUSLICE_CALL(cuMemcpyHtoDAsync_v2);
   GPUSLICE_CALL(cuPointerGetAttribute);
+  GPUSLICE_CALL(cuStreamBatchMemOp_v2);
   GPUSLICE_CALL(cuStreamCreate);
   GPUSLICE_CALL(cuStreamCreateWithPriority);
   GPUSLICE_CALL(cuStreamGetCtx);
@@ -66,6 +67,7 @@ struct Driver {
   GPUSLICE_CALL(cuStreamIsCapturing);
   GPUSLICE_CALL(cuStreamQuery);
   GPUSLICE_CALL(cuStreamSynchronize);
+  GPUSLICE_CALL(cuStreamWaitEvent);
   GPUSLICE_CALL(cuThreadExchangeStreamCaptureMode);
 #undef GPUSLICE_CALL
 };

@@ -103,6 +103,16 @@ void StreamQueue::keep_present() noexcept {
   record(stamp_, CU_EVENT_DEFAULT);
 }
 
+void StreamQueue::linger(Duration cost) noexcept {
+  guarded(false, [&] {
+    const std::scoped_lock lock(shared_.calls);
+    if (!alive_ || closing()) return false;
+    const DriverScope scope(context_);
+    if (!capturing(stream_)) shared_.lingers[context_].after(stream_, cost);
+    return true;
+  });
+}
+
 bool StreamQueue::record(CUevent& event, unsigned flags) {
   if (!alive_ || closing()) return false;
   const DriverScope scope(context_);

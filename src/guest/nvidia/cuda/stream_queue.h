@@ -7,6 +7,7 @@
 #include <set>
 
 #include "guest/nvidia/cuda/kernel_timer.h"
+#include "guest/nvidia/cuda/linger.h"
 #include "guest/nvidia/cuda/presence.h"
 #include "guest/pacing/pacer.h"
 
@@ -21,6 +22,7 @@ class StreamQueue final : public Queue {
     /// The contexts that may be being destroyed.
     std::multiset<CUcontext> closing;
     std::map<CUcontext, Presence> presences;
+    std::map<CUcontext, Linger> lingers;
   };
 
   explicit StreamQueue(Shared& shared) : shared_(shared) {}
@@ -48,6 +50,7 @@ class StreamQueue final : public Queue {
   bool passed(size_t slot) noexcept override;
   std::optional<bool> present(Duration span, size_t busy_queues) noexcept override;
   void keep_present() noexcept override;
+  void linger(Duration cost) noexcept override;
 
  private:
   [[nodiscard]] bool closing() const { return shared_.closing.contains(context_); }

@@ -50,6 +50,7 @@ void Streams::trace_finished() noexcept {
 
 void Streams::lose_context(CUcontext context) {
   shared_.presences.erase(context);
+  shared_.lingers.erase(context);
   for (StreamQueue& queue : all_) {
     if (queue.context() != context) continue;
     queue.lose_context();
