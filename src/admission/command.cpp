@@ -10,9 +10,6 @@
 namespace gpuslice::admission {
 namespace {
 
-/// So that a quick answer comes before the job's own output.
-constexpr Duration kNoticePatience = 2ms;
-
 void require_swappable(const Surroundings& surroundings, const Request& request) {
   if (surroundings.enclosing) {
     if (surroundings.enclosing->swappable()) return;
@@ -127,7 +124,7 @@ Admitted admit(const Surroundings& surroundings, const SliceFlags& flags, std::s
   const auto is_gauged = [](const Candidate& each) { return each.limit.count != 0 && each.device.cpu == 0; };
   if (only_for_notice && applicant.lack() == Lack::kNothing && std::ranges::any_of(request.candidates, is_gauged)) {
     const auto look = [&] { applicant.reconsider(std::ref(gauge)), applicant.warn_of_memory_in_use(); };
-    detach("gpuslice-gauge", {}, look, kNoticePatience);
+    detach("gpuslice-gauge", {}, look);
   }
   applicant.warn_of_memory_in_use();
   const Device& first = slice.record.devices().front().device;

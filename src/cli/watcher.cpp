@@ -35,9 +35,10 @@ constexpr Duration kLongestEviction = 30s;
 constexpr Duration kReadersPatience = 2s;
 constexpr size_t kLongestCommand = 16384;
 
-/// A watcher locks this byte of the state directory until it has written the end, and the next but one until it has
-/// written the start. Locks on bytes that touch would merge.
-off_t byte_of(uint64_t slice) { return static_cast<off_t>(slice >> 4 << 2); }
+/// A watcher locks these bytes of the state directory until it has written the end, and the start. Locks on bytes that
+/// touch would merge.
+off_t end_byte(uint64_t slice) { return static_cast<off_t>(slice >> 4 << 2); }
+off_t start_byte(uint64_t slice) { return end_byte(slice) + 2; }
 
 File open_directory(const std::string& path) { return File::try_open_any(path.c_str(), O_RDONLY | O_DIRECTORY); }
 
@@ -70,7 +71,7 @@ class Watcher {
              .state_dir = slice.dir.state_dir(),
              .started = history::today(),
              .queued = record_.started - record_.arrival()} {
-    for (const off_t byte : {byte_of(record_.id), byte_of(record_.id) + 2}) (void)locks_.lock_byte(byte, F_RDLCK);
+    for (const off_t byte : {end_byte(record_.id), start_byte(record_.id)}) (void)locks_.lock_byte(byte, F_RDLCK);
     if (record_.concurrent == 0) return;
     job_.mps_server = Bytes{};
     for (const MpsServer& server : list_mps_servers(job_.state_dir)) {
@@ -105,7 +106,7 @@ class Watcher {
     futex_wake(&ended_);
     admission::wake_first_waiters(job_.state_dir);
     recorder.join();
-    (void)locks_.lock_byte(byte_of(record_.id), F_UNLCK);
+    (void)locks_.lock_byte(end_byte(record_.id), F_UNLCK);
     std::this_thread::sleep_for(kLateMember);
     admission::wake_first_waiters(job_.state_dir);  // what ended the job may have been ending those too
     if (!slice_.running()) admission::remove_slice(slice_.dir);
@@ -177,7 +178,7 @@ class Watcher {
       } catch (const std::exception&) {
         has_command_ = false;  // a full disk costs only the history
       }
-      (void)locks_.lock_byte(byte_of(record_.id) + 2, F_UNLCK);
+      (void)locks_.lock_byte(start_byte(record_.id), F_UNLCK);
     }
   }
 
@@ -228,7 +229,7 @@ void start_watcher(const admission::Admitted& slice, const std::vector<std::stri
 void await_watchers(const std::string& state_dir) {
   const File directory = open_directory(state_dir);
   std::set<off_t> running;
-  for (const LiveSlice& slice : list_slices(state_dir).slices) running.insert(byte_of(slice.record.id));
+  for (const LiveSlice& slice : list_slices(state_dir).slices) running.insert(end_byte(slice.record.id));
   const Time deadline = Clock::now() + kReadersPatience;
   for (const off_t byte : directory.locked_bytes(0, INT64_MAX)) {
     while (!running.contains(byte) && directory.any_locked(byte, byte + 1) && Clock::now() < deadline)

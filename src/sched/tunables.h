@@ -114,9 +114,9 @@ constexpr int kDeficitInTimeSlices = 8;
 /// A change takes the kernel module's lock for 0.4 to 0.7 ms.
 constexpr Duration kTimeSliceInterval = 50ms;
 /// A process stops lingering when this many launches in a row come too late for it, and then tries after one launch in
-/// so many that its p99 is not touched.
-constexpr uint64_t kLingerMisses = 3;
-constexpr uint64_t kLingerRetry = 128;
+/// so many that its p99 is not touched. That is a prime, or it could always fall on the last token of a burst.
+constexpr uint64_t kLingerMisses = 16;
+constexpr uint64_t kLingerRetry = 127;
 /// More than a short time slice and its two switches, and less than a usual one.
 constexpr Duration kLongInterruption = 1500us;
 

@@ -166,11 +166,11 @@ void DevicePacer::record(Queue& queue, WorkKey key) noexcept {
       queue.unseen.store(true, std::memory_order_relaxed);
     } else {
       const Duration cost = queue.backlog.add(now, key, costs_);
+      if (plan_.may_linger && cost >= sched::kBriefLaunch) queue.linger(cost);
       // Presence is lost for about the last two launches in a queue. That matters if they are long, or are all there
       // is.
       const bool shallow = scheduler_.overlapped() && queue.backlog.remaining() < sched::kBriefLaunch;
       if (plan_.presence_for && (cost >= sched::kBriefLaunch || shallow)) queue.keep_present();
-      if (plan_.may_linger && cost >= sched::kBriefLaunch) queue.linger(cost);
       mark_if_due(queue, now, plan_.bound.in_flight);
     }
     launched_at_ = now;
