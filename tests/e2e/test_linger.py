@@ -5,6 +5,7 @@ import time
 import pytest
 from harness import python
 
+BARRIERS_EACH = 255
 #: For each line of input, it launches a while and says how many barriers the test driver has been given.
 DECODER = """
     import sys, time
@@ -31,7 +32,7 @@ def test_only_a_higher_slice_lingers_and_seldom_if_it_comes_back_late(time_slice
     decoder = time_slices.start("--device 0 --name decoder", python(DECODER))
     assert decoder.ask("") == "0"
     time_slices.gpuslice("set", "decoder", "--priority", "high")
-    assert 0 < int(decoder.ask("")) <= 5 * 255
+    assert 0 < int(decoder.ask("")) / BARRIERS_EACH < 20  # of 300 launches
 
 
 @pytest.mark.threaded

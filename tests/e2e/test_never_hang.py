@@ -213,6 +213,27 @@ def test_a_kernel_that_runs_for_seconds_does_not_stop_a_neighbour(cuda):
     assert max(later - earlier for earlier, later in itertools.pairwise(ticks)) < 1
 
 
+def test_work_that_was_queued_while_alone_is_not_taken_for_a_stall(cuda):
+    program = """
+        from gpu import *
+        use()
+        kernels = Kernels()
+        for _ in range(700):
+            kernels.spin(0.008)
+        print()
+        input()
+        for _ in range(200):
+            kernels.spin(0, word=1)
+        print(kernels.words[0])
+    """
+    process = cuda.start("--device 0 --name deep", python(program))
+    process.line()
+    cuda.gpuslice("set", "deep", "--compute", "99%")
+    time.sleep(0.3)
+    process.tell("")
+    assert (process.finish(), process.errors_text) == ("700\n", "")
+
+
 @pytest.mark.parametrize("flags", ["", "--compute 20%"])
 def test_a_long_capture_in_global_mode_stays_valid(cuda, flags):
     program = """

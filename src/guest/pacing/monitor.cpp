@@ -109,15 +109,18 @@ bool DevicePacer::sample_queue(Queue& queue, sched::Sample& sample) {
   const Queue::State before = std::exchange(queue.last_state, queue.state());
   const Time now = Clock::now();
   if (queue.last_state == Queue::State::kIdle) {
+    queue.uncounted = 0;
     if (unseen) queue.backlog.note_disturbed();
     queue.backlog.drain(now, scheduler_.share(), costs_);
     return false;
   }
   if (unseen) queue.unseen = true;
   // A default stream is also busy while other streams are, with nothing of its own in flight.
-  if (before != Queue::State::kBusy || plan_.counting == Counting::kNone || (queue.backlog.empty() && !unseen))
-    queue.progress_at = now;
+  if (before != Queue::State::kBusy || (queue.backlog.empty() && !unseen)) queue.progress_at = now;
   poll(queue, now);
+  // Uncounted work has no markers, so it would seem stalled for as long as it lasts.
+  if (plan_.counting == Counting::kNone)
+    queue.progress_at = now + std::min(sched::kUnseenCost * queue.uncounted.load(), sched::kMostPatience);
   if (queue.last_state != Queue::State::kBusy) return false;
   sample.in_flight = std::max(sample.in_flight, queue.backlog.remaining());
   return true;

@@ -39,10 +39,13 @@ class Queue {
   std::atomic<bool> touched{false};
   /// May hold work that is missing from `backlog`.
   std::atomic<bool> unseen{false};
+  /// About how many launches have gone uncounted since it was last found empty.
+  std::atomic<uint32_t> uncounted{0};
 
   // The pacer's, under its lock.
   bool attached = false;
   State last_state = State::kIdle;
+  /// From when it counts as stalled.
   Time progress_at;
   Backlog backlog;
 
@@ -73,6 +76,7 @@ class Pacer {
 
   void passed_by(Queue& queue) noexcept {
     queue.unseen.store(true, std::memory_order_relaxed);
+    queue.uncounted.store(queue.uncounted.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
     touch(queue);
   }
 
