@@ -85,8 +85,9 @@ const Plan& Scheduler::decide(Time now, std::span<const SchedEntry> others, cons
   plan_.counting = plan_.bound.in_flight == kForever ? Counting::kNone : Counting::kAll;
   if (plan_.bound.in_flight == kLooseInFlight && by_cap.in_flight == kForever) plan_.counting = Counting::kLongLaunches;
   plan_.time_slice = time_slice();
-  // Lower slices get their minimums in the gaps that it would close.
-  plan_.may_linger = plan_.time_slice == kLongestTimeSlice && peers_.other_slice && !peers_.any_behind;
+  // That time is not charged, and lower slices get their minimums in the gaps that it would close.
+  const bool capped = inputs.cap_room != kForever;
+  plan_.may_linger = plan_.time_slice == kLongestTimeSlice && peers_.other_slice && !capped && !peers_.any_behind;
   plan_samples(fair_share);
   return plan_;
 }

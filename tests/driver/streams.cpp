@@ -21,6 +21,8 @@ struct CUstream_st {
   bool alive = true;
   /// With TEST_DRIVER_ONE_CHANNEL it has none, and waits for the default stream, as when all are taken.
   bool own_channel = false;
+  /// The legacy stream is ready without it.
+  bool non_blocking = false;
 };
 
 struct CUevent_st {
@@ -123,9 +125,10 @@ void test_driver::forget_streams(CUcontext context) {
   for (CUstream stream : std::exchange(context->streams, {})) stream->alive = false;
 }
 
-API cuStreamCreate(CUstream* stream, unsigned) {
+API cuStreamCreate(CUstream* stream, unsigned flags) {
   const auto held = lock();
   *stream = new_stream(current());
+  (*stream)->non_blocking = flags == CU_STREAM_NON_BLOCKING;
   return CUDA_SUCCESS;
 }
 
@@ -160,8 +163,11 @@ API cuStreamQuery(CUstream handle) {
   CUstream stream = resolve(handle);
   if (spoils_captures(stream->context, stream)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   Engine::get().advance();
-  const bool ready = stream == stream->context->legacy ? idle(stream->context) : stream->lane->work.empty();
-  return ready ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+  const auto delays = [&](CUstream other) {
+    return !other->lane->work.empty() &&
+           (other == stream || (stream == stream->context->legacy && !other->non_blocking));
+  };
+  return std::ranges::any_of(stream->context->streams, delays) ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 }
 
 API cuStreamSynchronize(CUstream handle) {

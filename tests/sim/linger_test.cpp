@@ -22,10 +22,11 @@ TEST(Linger, StopsWhileTheProgramComesBackTooLate) {
   EXPECT_GT(decoding.lingers, 4 * decoding.steps_per_s * 0.9);
 }
 
-TEST(Linger, IsOnlyForAProcessThatPausesAboveLowerOnesAtWork) {
+TEST(Linger, IsOnlyForAnUncappedProcessThatPausesAboveLowerOnesAtWork) {
   const Spec decoder{kGraphDecoder, kHigh};
   EXPECT_EQ(measure({decoder, {kImageTraining, kHigh}, {kImageTraining}})[0].lingers, 0);
   EXPECT_EQ(measure({{kRestlessServer, kHigh}, {kImageTraining}})[0].lingers, 0);
+  EXPECT_EQ(measure({{.job = kGraphDecoder, .priority = kHigh, .cap = 0.9}, {kImageTraining}})[0].lingers, 0);
   Simulation simulation({decoder, {kImageTraining}});
   simulation.run(1s);
   simulation[1].state = Spec::kIdle;
