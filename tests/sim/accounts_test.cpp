@@ -23,8 +23,8 @@ TEST(Accounts, AreTrueBesideKernelsThatCannotBeHeld) {
 }
 
 TEST(Accounts, LeaveOutTheTimeOfSwitching) {
-  for (const double cap : {1.0, 0.9}) {  // under a cap it does not linger, so each launch needs two switches
-    const Result got = measure({{{1, 300us, 10us, 20us, 20, 6ms, 6ms}, kHigh, 100, 0, cap}, {kLongKernels}});
+  for (const Duration think : {20us, 150us}) {  // lingering bridges only the first
+    const Result got = measure({{{1, 300us, 10us, think, 20, 6ms, 6ms}, kHigh}, {kLongKernels}});
     EXPECT_NEAR(got[1].charged, got[1].share, 3);
   }
 }
