@@ -19,26 +19,30 @@ bool took_turn_before(const SchedEntry& a, const SchedEntry& b) {
   return !b.is(SchedEntry::kTurn) || std::tie(a.turn_since, a.slice) < std::tie(b.turn_since, b.slice);
 }
 
-bool active_before(const SchedEntry& a, const SchedEntry& b) {
-  return std::tie(a.active_since, a.slice) < std::tie(b.active_since, b.slice);
+/// Less is more senior. Newcomers come last, in an order that they all agree on.
+std::pair<Time, uint64_t> seniority(const SchedEntry& process) {
+  return {newcomer(process) ? Time::max() : process.active_since, process.slice};
 }
 
 }  // namespace
 
+bool newcomer(const SchedEntry& process) { return process.active_since > process.heartbeat - kHeartbeat; }
+
 bool probing(const SchedEntry& process) { return process.is(SchedEntry::kTurn) && process.is(SchedEntry::kUnsure); }
 
 FairShare::FairShare(Time now, SchedEntry& self, std::span<const SchedEntry> others, bool below_higher)
-    : now_(now), self_(self), others_(others), below_higher_(below_higher), active_since_(self.active_since) {
+    : now_(now), self_(self), others_(others), below_higher_(below_higher), seniority_(seniority(self)) {
   for (const SchedEntry& other : others) {
     if (!equal(other)) continue;
     others_take_turns_ |= contends(other);
     if (other.is(SchedEntry::kTurn) && took_turn_before(other, holder_ != nullptr ? *holder_ : self)) holder_ = &other;
     if (other.slice == self.slice) {
-      active_since_ = std::min(active_since_, other.active_since);
+      seniority_ = std::min(seniority_, seniority(other));
       continue;
     }
-    if (senior_rival_ == nullptr || active_before(other, *senior_rival_)) senior_rival_ = &other;
-    if (contends(other) && (slowest_ == nullptr || other.virtual_time < slowest_->virtual_time)) slowest_ = &other;
+    if (senior_rival_ == nullptr || seniority(other) < seniority(*senior_rival_)) senior_rival_ = &other;
+    if (!contends(other) || newcomer(other)) continue;
+    if (slowest_ == nullptr || other.virtual_time < slowest_->virtual_time) slowest_ = &other;
   }
   // A slice that is alone is not held, however many processes it has.
   if (!has_rivals() && !(below_higher && others_take_turns_)) return;
@@ -54,13 +58,10 @@ bool FairShare::waits_for_turn(const SchedEntry& other) const {
 
 double FairShare::aligned_virtual_time(bool steady) const {
   if (!has_rivals()) return self_.virtual_time;
-  const auto newcomer = [&](Time active_since) { return now_ - active_since < kHeartbeat; };
-  if (mode_ == Mode::kOverlapping || newcomer(active_since_)) {
-    if (slowest_ != nullptr && !newcomer(slowest_->active_since)) return slowest_->virtual_time;
+  if (mode_ == Mode::kOverlapping || seniority_.first == Time::max()) {
+    if (slowest_ != nullptr) return slowest_->virtual_time;
     // Only juniors copy, so two slices never swap their values.
-    const bool senior =
-        std::tie(active_since_, self_.slice) < std::tie(senior_rival_->active_since, senior_rival_->slice);
-    return senior ? self_.virtual_time : senior_rival_->virtual_time;
+    return seniority_ < seniority(*senior_rival_) ? self_.virtual_time : senior_rival_->virtual_time;
   }
   if (slowest_ == nullptr || (steady && mode_ == Mode::kTakingTurns)) return self_.virtual_time;
   const double one_turn = ratio(kTurn, 1ns) / std::max(self_.weight, slowest_->weight);

@@ -2,12 +2,15 @@
 #pragma once
 
 #include <span>
+#include <utility>
 
 #include "sched/tunables.h"
 #include "state/sched_entry.h"
 
 namespace gpuslice::sched {
 
+/// Whether the process has yet to align its virtual time with a rival's, since it started afresh.
+bool newcomer(const SchedEntry& process);
 /// Whether the process has the turn in order to measure its duty cycle.
 bool probing(const SchedEntry& process);
 
@@ -63,8 +66,8 @@ class FairShare {
   const SchedEntry* slowest_ = nullptr;
   /// The rival that has been active for longest.
   const SchedEntry* senior_rival_ = nullptr;
-  /// The earliest of our slice's processes.
-  Time active_since_;
+  /// That of our slice's most senior process.
+  std::pair<Time, uint64_t> seniority_;
   bool others_take_turns_ = false;
 };
 

@@ -56,6 +56,7 @@ Peers::Peers(Time now, const SchedEntry& self, std::span<const SchedEntry> other
     other_priority |= higher || lower;
     other_slice |= !sibling;
     any_active |= active;
+    any_waiting |= other.is(SchedEntry::kWaiting);
     any_behind |= other.is(SchedEntry::kBehind);
     any_owed |= other.is(SchedEntry::kOwed);
     if (other.is(SchedEntry::kBusy) && other.concurrent() && sibling) {

@@ -38,6 +38,7 @@ struct Peers {
   bool other_priority = false;
   bool other_slice = false;
   bool any_active = false;
+  bool any_waiting = false;
   bool any_behind = false;
   bool any_owed = false;
   /// The loads of the busy ones: those of a lower priority, and the others.

@@ -17,6 +17,8 @@ Duration Scheduler::observe(Time now, const Sample& sample) {
     exclusive_since_ = now;  // this sample would count the wait for the device as work
   } else if (load_.saturated() || sample.busy || sample.launched) {  // the time between bursts says nothing of them
     load_.note_exclusive(now, sample.elapsed, sample.busy_for);
+    // Late in a turn, a probe is given up at once. That is cheaper for the others, unless the turn is holding them.
+    if (load_.unsure() && !entry_.is(SchedEntry::kUnsure) && peers_.any_waiting) entry_.turn_since = now;
   }
   load_.note_sample(sample.busy || entry_.is(SchedEntry::kWaiting));
   idle_ = !sample.busy && !sample.launched;
@@ -106,7 +108,8 @@ void Scheduler::refresh_entry(Time now, Duration elapsed) {
 
   const Time last_active = inputs_.wants ? now : std::max(worked_at_, entry_.last_active);
   const bool changed = inputs_.priority != entry_.priority || inputs_.weight != given_weight_;
-  if (changed || last_active - entry_.last_active > kAbsence) entry_.active_since = now;
+  const bool still_new = newcomer(entry_) && !had_rivals_;
+  if (changed || still_new || last_active - entry_.last_active > kAbsence) entry_.active_since = now;
   entry_.heartbeat = now;
   entry_.last_active = last_active;
   given_weight_ = inputs_.weight;

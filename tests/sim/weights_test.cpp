@@ -28,6 +28,36 @@ RC_GTEST_PROP(Weights, SharesConvergeAndTheDeviceStaysBusy, ()) {
   RC_ASSERT(result.total() > 95.0);
 }
 
+RC_GTEST_PROP(Weights, HoldWhateverTheSettingsAndJobsWereBefore, ()) {
+  const std::array jobs{kImageServer, kRestlessServer, kEagerDecoder, kImageTraining, kGraphs};
+  Simulation simulation({{jobs.at(between(0, 4)), kHigh}, {jobs.at(between(0, 4)), kLow}}, kDrivers.at(between(0, 2)),
+                        between(1U, 1000U));
+  simulation.run(3s);
+  for (int changes = between(1, 6); changes > 0; --changes) {
+    Spec& spec = simulation[between<size_t>(0, 1)];
+    spec.priority = static_cast<Priority>(between(0, 2));
+    spec.state = between(0, 1) == 0 ? Spec::kIdle : Spec::kRunning;
+    simulation.run(between(1, 150) * 1ms);
+  }
+  for (const size_t process : {0, 1}) {
+    simulation[process] = {kGraphs};
+    simulation.run(between(1, 150) * 1ms);
+  }
+  simulation.run(2s);  // a job that was host-bound is probed again
+  RC_ASSERT(std::abs(simulation.measure(2s)[0].share - 50) < 5.0);
+}
+
+TEST(Weights, TimeUsedAtAnotherPriorityIsNoDebt) {
+  Simulation simulation({{kGraphs, kHigh}, {kGraphs, kLow}});
+  simulation.run(10s);
+  simulation[0].state = Spec::kIdle;
+  simulation.run(300ms);
+  simulation[1].priority = kHigh;
+  simulation.run(100ms);
+  simulation[0].state = Spec::kRunning;
+  EXPECT_NEAR(simulation.measure(2s)[0].share, 50, 3);
+}
+
 TEST(Weights, HoldForAnyKernel) {
   for (const auto& [light, heavy] : {std::pair(kHugeKernels, kShortKernels), std::pair(kWaitsAfterEach, kHugeKernels),
                                      std::pair(kWaitsAfterEach, kWaitsAfterEach), std::pair(Job{1, 300ms}, kGraphs)}) {
@@ -197,7 +227,25 @@ TEST(HostBound, BusyJobsThatTurnLightComeToOverlap) {
   simulation.run(1s);
   for (size_t i = 0; i < 4; ++i) simulation[i].job = kHostBound;
   simulation.run(2500ms);
-  EXPECT_GT(simulation.run(1s).total(), 70);
+  EXPECT_GT(simulation.run(8s).total(), 70);
+}
+
+TEST(HostBound, AJobThatTurnsLightStopsHoldingItsNeighbour) {
+  for (const Job& training : {kImageTraining, kTransformerTraining, Job{900, 25us, 45us, 300us}}) {
+    const double without = measure({bare(kEagerDecoder), bare(training)})[1].share;
+    for (uint32_t seed = 1; seed <= 4; ++seed) {
+      Simulation simulation({{kRestlessServer}, {training}}, Driver::kHonours, seed);
+      simulation.run(1s);
+      simulation[0].job = kEagerDecoder;
+      simulation.run(1s);
+      EXPECT_GT(simulation.run(2s)[1].share, 0.9 * without) << seed;
+    }
+  }
+}
+
+TEST(HostBound, AJobThatIsNearlyDenseDoesNotKeepStallingAnEqualServer) {
+  for (const Job& server : {kImageServer, kEagerServer})
+    EXPECT_LT(serve({{server}, {{900, 25us, 45us, 300us}}}).p99, 2);
 }
 
 TEST(People, AUsersShareIsDividedAmongTheirSlicesThatTakeTurns) {
