@@ -31,7 +31,7 @@ def server(axes: Any, headline: Json) -> None:
         axes.plot(range(1, 100), row["ms"], color=colour, linewidth=2)
         keeps = f"; training keeps {row['keeps']}%" if "keeps" in row else ""
         at = (50, row["ms"][49])
-        where = {"xytext": (0, 8 if keeps else -16), "textcoords": "offset points", "ha": "center"}
+        where = {"xytext": (0, 12 if keeps else -16), "textcoords": "offset points", "ha": "center"}
         axes.annotate(f"{label}: p99 {row['ms'][-1]:.1f} ms{keeps}", at, color=colour, **where)
     top = 1.2 * headline["bare"]["ms"][-1]
     axes.set(xlabel="percentile", ylabel="a server's time for a token, ms", xlim=(1, 99), ylim=(0, top))

@@ -135,6 +135,8 @@ def test_each_wait_has_its_reason_and_is_no_part_of_the_drivers_call(cuda, trace
         from gpu import *
         use()
         kernels = Kernels()
+        kernels.spin(0.05)  # so far ahead of the floor, it is held for a higher slice, not just interrupted
+        must(cuda.cuCtxSynchronize())
         print(); input()
         for _ in range(15):
             for _ in range(10):
