@@ -64,3 +64,20 @@ def test_captures_and_contexts_that_come_and_go_are_not_disturbed(time_slices):
     """
     start_training(time_slices)
     assert time_slices.run("--device 0 --priority high", python(program)).splitlines() == ["2600 135"] * 4
+
+
+def test_the_barriers_do_not_come_between_streams_that_wait_on_each_other(time_slices):
+    program = """
+        import time
+        from gpu import *
+        use()
+        kernels, streams = Kernels(), [stream(), stream()]
+        for round in range(1, 51):  # the second stream's kernel releases the first's, which is launched earlier
+            kernels.await_flag(round, streams[round % 2])
+            kernels.spin(0.001, streams[1 - round % 2], word=round)
+            must(cuda.cuStreamSynchronize(streams[round % 2]))
+            time.sleep(0.005)
+        print(sum(kernels.words))
+    """
+    start_training(time_slices)
+    assert time_slices.run("--device 0 --priority high", python(program)) == "50\n"
