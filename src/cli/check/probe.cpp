@@ -39,8 +39,8 @@ void time_kernels(Route& route, Place place, bool capped, ProbeReport& report) {
   const std::array<measure::Job, 1> job{{{measure::Job::kSpin, place, nullptr, buffer.get()}}};
   route.run(job, 1);
   report.shortest = kForever;
-  // Under a cap, a first round spends what the slice had saved up.
-  for (const Duration length : capped ? std::vector<Duration>{300ms, 1s} : std::vector<Duration>{200ms}) {
+  // Under a cap, a first round spends what the slice had saved up. It may save some again while it has no CPU.
+  for (const Duration length : capped ? std::vector<Duration>{300ms, 3s} : std::vector<Duration>{200ms}) {
     const Time began = Clock::now();
     int count = 0;
     for (Time last = began; last < began + length; ++count) {
