@@ -159,6 +159,13 @@ void store(Record& record, const Record& from, const Settings& settings) {
   }
 }
 
+/// Running processes follow the record, so a mask moves while it has the smaller of its two sizes.
+void move_masks(Record& record, Record wanted, const Registry& registry) {
+  place_masks(wanted, Survey(registry.path()).with_claims());
+  record.cap.set(std::min(record.cap.get(), wanted.cap.get()));
+  for (size_t i = 0; i < wanted.device_count; ++i) record.first_pairs[i].set(wanted.first_pairs[i].get());
+}
+
 }  // namespace
 
 std::optional<std::string> change(const Registry& registry, const std::vector<LiveSlice>& slices,
@@ -190,11 +197,10 @@ std::optional<std::string> change(const Registry& registry, const std::vector<Li
     store(record, wanted, settings);
   }
 
+  const bool recapped = settings.cap && *settings.cap != slice.cap();
+  if (recapped) move_masks(record, wanted, registry);
   settings.apply_compute(record);
-  if (settings.cap && *settings.cap != slice.cap()) {
-    place_masks(record, Survey(registry.path()).with_claims());
-    for (size_t i = 0; i < slice.record.device_count; ++i) ledger.meter(i).forgive();
-  }
+  for (size_t i = 0; recapped && i < slice.record.device_count; ++i) ledger.meter(i).forgive();
   return notice;
 }
 

@@ -34,10 +34,10 @@ class Setting {
   constexpr explicit Setting(T value) : value_(value) {}
   [[nodiscard]] T get() const {
     T value;
-    __atomic_load(&value_, &value, __ATOMIC_RELAXED);
+    __atomic_load(&value_, &value, __ATOMIC_ACQUIRE);
     return value;
   }
-  void set(T value) { __atomic_store(&value_, &value, __ATOMIC_RELAXED); }
+  void set(T value) { __atomic_store(&value_, &value, __ATOMIC_RELEASE); }
 
  private:
   T value_{};

@@ -179,6 +179,25 @@ def test_caps_are_disjoint_masks_that_follow_set(hsa):
     eventually(lambda: int(first.ask()).bit_count() >= 60)
 
 
+def test_a_mask_never_overlaps_a_neighbours_on_the_way_to_its_new_place(hsa):
+    watcher = """
+        from hsa import *
+        import select, sys
+        queue, seen = new_queue(agents()[1]), 0
+        print(flush=True)
+        while not select.select([sys.stdin], [], [], 0)[0]:
+            set_mask(queue, 2**60 - 1)  # which reads the record at once
+            seen |= last_mask()
+        print(seen)
+    """
+    first = hsa.start("--name first --device 0 --compute 25%", python(watcher))
+    first.line()
+    other = int(hsa.start("--device 0 --compute 50%", MASKS).line())
+    for cap in ["40%", "25%"] * 15:
+        hsa.gpuslice("set", "first", "--compute", cap)
+    assert int(first.ask()) == (2**60 - 1) ^ other
+
+
 def test_a_programs_own_mask_can_only_narrow(hsa):
     process = hsa.start("--device 0 --compute 20%", MASKS)
     assert int(process.line()) == 0xFFF

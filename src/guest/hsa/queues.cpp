@@ -28,7 +28,10 @@ struct Queue {
 };
 
 Mask allowed_on(size_t device) {
-  return unit_mask(slice().devices()[device], slice().first_pair(device), slice().cap(device));
+  // `set` may be moving the mask. The smaller cap fits in either place.
+  const Fraction before = slice().cap(device);
+  const uint32_t first_pair = slice().first_pair(device);
+  return unit_mask(slice().devices()[device], first_pair, std::min(before, slice().cap(device)));
 }
 
 /// A program's own mask cannot know which units are the slice's, so one that misses them gets them all.
