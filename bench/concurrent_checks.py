@@ -3,7 +3,6 @@
 import os
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -48,12 +47,6 @@ def _totals(rig: Rig, gpuslice: str | None, alone: dict[str, float]) -> Json:
     return rows
 
 
-def _start_ms(rig: Rig, **settings: object) -> float:
-    began = time.monotonic()
-    Worker([rig.probe, "idle"], rig.gpuslice, memory="2GiB", **settings).close()
-    return 1e3 * (time.monotonic() - began)
-
-
 def concurrent(rig: Rig) -> Json:
     alone: dict[str, float] = {}
     rows = {"bare": _totals(rig, None, alone)}
@@ -93,9 +86,9 @@ def sm_share(rig: Rig) -> Json:
 
 def concurrent_cost(rig: Rig) -> Json:
     """What `--concurrent` adds to a start, with no server and with one; and whether limits hold under it."""
-    plain = median(_start_ms(rig) for _ in range(STARTS))
-    first = _start_ms(rig, concurrent=None)
+    plain = median(rig.start_ms("idle", rig.gpuslice) for _ in range(STARTS))
+    first = rig.start_ms("idle", rig.gpuslice, concurrent=None)
     with Worker(["cat"], rig.gpuslice, concurrent=None):
-        later = median(_start_ms(rig, concurrent=None) for _ in range(STARTS))
+        later = median(rig.start_ms("idle", rig.gpuslice, concurrent=None) for _ in range(STARTS))
         held = limits_held(rig, concurrent=None)
     return {"first_adds_ms": round(first - plain, 1), "later_adds_ms": round(later - plain, 1)} | held

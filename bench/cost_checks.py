@@ -74,7 +74,7 @@ def start(rig: Rig) -> Json:
     """From the command's start to its first context, one process at a time; and what `run` adds with no GPU."""
 
     def times(mode: str) -> tuple[list[float], ...]:
-        rounds = [[_answer_ms(rig, side, mode) for side in (None, rig.gpuslice)] for _ in range(STARTS)]
+        rounds = [[rig.start_ms(mode, side) for side in (None, rig.gpuslice)] for _ in range(STARTS)]
         return tuple(map(list, zip(*rounds, strict=True)))
 
     (bare, sliced), (idle_bare, idle_sliced) = times("calls"), times("idle")
@@ -113,13 +113,6 @@ def _call_costs(rig: Rig, sides: list[tuple[str | None, bool]]) -> list[dict[str
         {key: [median(row[key] for row in rows) for rows in processes[first :: len(sides)]] for key in processes[0][0]}
         for first in range(len(sides))
     ]
-
-
-def _answer_ms(rig: Rig, gpuslice: str | None, mode: str) -> float:
-    began = time.monotonic()
-    with Worker([rig.probe, mode], gpuslice, memory="2GiB") as worker:
-        worker.answer()
-        return 1e3 * (time.monotonic() - began)
 
 
 def _resident_mib(gpuslice: str | None) -> float:

@@ -1,6 +1,7 @@
 """What every check is given."""
 
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -48,6 +49,13 @@ class Rig:
 
     def percent(self, job: str, run: Run) -> float:
         return round(100 * run.rate() / self.alone(job), 1)
+
+    def start_ms(self, mode: str, gpuslice: str | None, **settings: object) -> float:
+        """From the start of the probe's command to its first answer."""
+        began = time.monotonic()
+        with Worker([self.probe, mode], gpuslice, memory="2GiB", **settings) as worker:
+            worker.answer()
+            return 1e3 * (time.monotonic() - began)
 
     def torch_worker(self, gpuslice: str | None, **settings: object) -> Worker:
         return Worker([sys.executable, Path(__file__).with_name("torch_jobs.py")], gpuslice, **settings)

@@ -141,8 +141,8 @@ set_source_files_properties(guest/process/dlopen_hook.cpp guest/process/dlsym_ho
 add_stand_in(gpuslice_cuda libcuda.so.1 ${real_cuda}
   guest/nvidia/cuda/context_handlers.cpp guest/nvidia/cuda/driver.cpp guest/nvidia/cuda/exports.cpp
   guest/nvidia/cuda/kernel_timer.cpp guest/nvidia/cuda/linger.cpp guest/nvidia/cuda/presence.cpp
-  guest/nvidia/cuda/shared_memory.cpp
-  guest/nvidia/cuda/stream_queue.cpp guest/nvidia/cuda/streams.cpp $<TARGET_OBJECTS:gpuslice_residency_client>
+  guest/nvidia/cuda/shared_memory.cpp guest/nvidia/cuda/stream_queue.cpp guest/nvidia/cuda/streams.cpp
+  $<TARGET_OBJECTS:gpuslice_residency_client>
   guest/nvidia/swap/backing.cpp guest/nvidia/swap/chunks.cpp guest/nvidia/swap/handle_handlers.cpp
   guest/nvidia/swap/heap_handlers.cpp guest/nvidia/swap/heaps.cpp guest/nvidia/swap/mover.cpp
   guest/nvidia/swap/sharing.cpp guest/nvidia/swap/store.cpp guest/nvidia/swap/swap.cpp)

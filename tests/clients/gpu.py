@@ -111,6 +111,13 @@ class Kernels:
     def await_flag(self, word, on=None):
         must(self._launch(self._await, on, self._address + 4 * word))
 
+    def wait_across(self, streams, word):
+        """A kernel on one of two streams waits for a later one on the other. Returns the stream that waits."""
+        waiting, releasing = streams[word % 2], streams[1 - word % 2]
+        self.await_flag(word, waiting)
+        self.spin(0.001, releasing, word)
+        return waiting
+
 
 keep = []  # kernels may write to their words while Python shuts down
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(keep))

@@ -72,10 +72,8 @@ def test_the_barriers_do_not_come_between_streams_that_wait_on_each_other(time_s
         from gpu import *
         use()
         kernels, streams = Kernels(), [stream(), stream()]
-        for round in range(1, 51):  # the second stream's kernel releases the first's, which is launched earlier
-            kernels.await_flag(round, streams[round % 2])
-            kernels.spin(0.001, streams[1 - round % 2], word=round)
-            must(cuda.cuStreamSynchronize(streams[round % 2]))
+        for word in range(1, 51):
+            must(cuda.cuStreamSynchronize(kernels.wait_across(streams, word)))
             time.sleep(0.005)
         print(sum(kernels.words))
     """

@@ -144,9 +144,8 @@ def test_two_streams_that_wait_on_each_other_finish_under_a_cap(cuda):
         from gpu import *
         use()
         kernels, streams = Kernels(), [stream(), stream()]
-        for round in range(1, 51):  # the second stream's kernel releases the first's, which is launched earlier
-            kernels.await_flag(round, streams[round % 2])
-            kernels.spin(0.001, streams[1 - round % 2], word=round)
+        for word in range(1, 51):
+            kernels.wait_across(streams, word)
         must(cuda.cuCtxSynchronize())
         print(sum(kernels.words))
     """

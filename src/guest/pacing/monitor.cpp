@@ -109,7 +109,7 @@ bool DevicePacer::sample_queue(Queue& queue, sched::Sample& sample) {
   const Queue::State before = std::exchange(queue.last_state, queue.state());
   const Time now = Clock::now();
   if (queue.last_state == Queue::State::kIdle) {
-    queue.uncounted = 0;
+    queue.launches_unseen = 0;
     if (unseen) queue.backlog.note_disturbed();
     queue.backlog.drain(now, scheduler_.share(), costs_);
     return false;
@@ -120,7 +120,7 @@ bool DevicePacer::sample_queue(Queue& queue, sched::Sample& sample) {
   poll(queue, now);
   // Uncounted work has no markers, so it would seem stalled for as long as it lasts.
   if (plan_.counting == Counting::kNone)
-    queue.progress_at = now + std::min(sched::kUnseenCost * queue.uncounted.load(), sched::kMostPatience);
+    queue.progress_at = now + std::min(sched::kUnseenCost * queue.launches_unseen.load(), sched::kMostPatience);
   if (queue.last_state != Queue::State::kBusy) return false;
   sample.in_flight = std::max(sample.in_flight, queue.backlog.remaining());
   return true;

@@ -40,7 +40,7 @@ class Queue {
   /// May hold work that is missing from `backlog`.
   std::atomic<bool> unseen{false};
   /// About how many launches have gone uncounted since it was last found empty.
-  std::atomic<uint32_t> uncounted{0};
+  std::atomic<uint32_t> launches_unseen{0};
 
   // The pacer's, under its lock.
   bool attached = false;
@@ -76,7 +76,7 @@ class Pacer {
 
   void passed_by(Queue& queue) noexcept {
     queue.unseen.store(true, std::memory_order_relaxed);
-    queue.uncounted.store(queue.uncounted.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    queue.launches_unseen.store(queue.launches_unseen.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
     touch(queue);
   }
 
