@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "sched/tunables.h"
@@ -16,12 +17,20 @@ class LingerPredictor {
     const bool interrupted = now > due_ + kLongInterruption;
     due_ = now + cost;
     misses_ = !bridged ? misses_ + 1 : interrupted ? kLingerMisses : 0;
-    return misses_ < kLingerMisses || misses_ % kLingerRetry == 0;
+    if (misses_ >= kLingerMisses && misses_ % kLingerRetry != 0) return false;
+    // The program's own stream may share a hardware channel with this one, and then waits until lingering is over.
+    // One miss says nothing of that: every burst begins with one.
+    if (misses_ > 1) stream_ = (stream_ + 1) % kLingerStreams;
+    return true;
   }
+
+  /// The spare stream to linger on, and the one that lingered last.
+  [[nodiscard]] size_t stream() const { return stream_; }
 
  private:
   Time due_ = kLongAgo;
   uint64_t misses_ = 0;
+  size_t stream_ = 0;
 };
 
 }  // namespace gpuslice::sched

@@ -106,8 +106,9 @@ constexpr Duration kMaxDeficit = 1s;
 constexpr Duration kShortestTimeSlice = 150us;
 /// Below one that does not, or beside others below it. Under 200 us, ResNet-50 training makes almost no progress.
 constexpr Duration kShortTimeSlice = 300us;
-/// Above lower slices: for a process that pauses, and for one that may leave them no other time for their floor.
+/// Above lower slices, for a process that pauses: a decoder's burst of tokens fits in it.
 constexpr Duration kLongestTimeSlice = 50ms;
+/// For one that does not, and so leaves them no other time for their floor.
 constexpr Duration kLongTimeSlice = 16ms;
 /// A process that lacks this many of its time slices of its minimum has them doubled.
 constexpr int kDeficitInTimeSlices = 8;
@@ -117,6 +118,8 @@ constexpr Duration kTimeSliceInterval = 50ms;
 /// so many that its p99 is not touched. That is a prime, or it could always fall on the last token of a burst.
 constexpr uint64_t kLingerMisses = 16;
 constexpr uint64_t kLingerRetry = 127;
+/// The spare streams that it tries in turn.
+constexpr size_t kLingerStreams = 3;
 /// More than a short time slice and its two switches, and less than a usual one.
 constexpr Duration kLongInterruption = 1500us;
 

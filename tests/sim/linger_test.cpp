@@ -13,6 +13,14 @@ TEST(Linger, ADecoderWaitsOnlyForItsFirstToken) {
   }
 }
 
+TEST(Linger, LeavesAStreamThatSharesAChannelWithTheProgram) {
+  const Service unshared = serve({{kGraphDecoder, kHigh}, {kImageTraining}});
+  for (size_t stream = 0; stream < sched::kLingerStreams; ++stream) {
+    const Service got = serve({{.job = kGraphDecoder, .priority = kHigh, .shared_stream = stream}, {kImageTraining}});
+    EXPECT_NEAR(got.mean, unshared.mean, 0.001);
+  }
+}
+
 TEST(Linger, StopsWhileTheProgramComesBackTooLate) {
   Simulation simulation({{kImageServer, kHigh}, {kImageTraining}});
   const Outcome pausing = simulation.measure(4s)[0];

@@ -26,6 +26,11 @@ TEST(Priority, AnEagerServerThatPausesBeatsTheBareDriver) {
 
 TEST(Priority, ALongRequestIsNotInterrupted) { EXPECT_LT(serve({{kPrefill, kHigh}, {kImageTraining}}).p99, 1.1); }
 
+TEST(Priority, NorIsAVeryLongOneIfTheServerPauses) {
+  const Job request{1, 40ms, 10us, 20us, 1, 100ms, 200ms};
+  EXPECT_LT(serve({{request, kHigh}, {kImageTraining}}).mean, 1.015);
+}
+
 TEST(Priority, TheFloorDoesNotStallAServerThatNeverPauses) {
   for (const Job& server : {kRestlessPrefill, Job{.kernel = 1390us, .launch = 10us}, Job{1000, 1390us}}) {
     const Result got = measure({{server, kHigh}, {kImageTraining}}, Driver::kHonours, 20s);

@@ -99,7 +99,7 @@ void Simulation::act(Process& process) {
                        job.kernel >= sched::kBriefLaunch && device_.in_flight(process.context) == Duration{} &&
                        process.linger.should_linger(now_, job.kernel, device_.lingering(process.context));
   device_.submit(process.context, job.kernel);
-  if (lingers) device_.linger(process.context);
+  if (lingers && process.linger.stream() != process.spec.shared_stream) device_.linger(process.context);
   process.outcome.lingers += lingers ? 1 : 0;
   ++process.launches;
   process.outcome.most_in_flight = std::max(process.outcome.most_in_flight, device_.in_flight(process.context));

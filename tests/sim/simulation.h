@@ -32,6 +32,8 @@ struct Spec {
   double false_absence = 0;
   /// The part of its sparse samples that come so late that its kernel has ended.
   double false_idleness = 0;
+  /// The spare stream, if any, whose lingering its own work waits for.
+  std::optional<size_t> shared_stream;
 
   enum State : uint8_t { kRunning, kIdle, kStopped, kDead } state = kRunning;
 };

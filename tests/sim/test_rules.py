@@ -62,7 +62,7 @@ RULES = {
         ("a deficit lengthens it", "while (deficit_.amount() >", "while (Duration{} >", "Priority.TheFloor*"),
         ("a heavier rival shortens it", "peers_.heaviest_rival > entry_.weight", "false", "TimeSlice.AHeavier*"),
         ("a long time slice", "std::max(usual, contends(entry_) ? kLongTimeSlice : kLongestTimeSlice)", "usual", "Priority.ALong*"),
-        ("a longer one for a process that pauses", ": kLongestTimeSlice", ": kLongTimeSlice", "Linger.ADecoder*"),
+        ("a longer one for a process that pauses", ": kLongestTimeSlice", ": kLongTimeSlice", "Priority.NorIs*"),
         ("but not for one that contends", "? kLongTimeSlice :", "? kLongestTimeSlice :", "Priority.TheFloor*"),
         ("none beside a rival", "|| peers_.rival_near) return", ") return", "TimeSlice.ALength*"),
         ("lingering needs a neighbour at work", "&& peers_.other_slice && !capped", "&& !capped", "Linger.IsOnly*"),
@@ -117,7 +117,9 @@ RULES = {
     ],
     "linger.h": [
         ("lingering in vain stops", "misses_ + 1", "0", "Linger.Stops*"),
-        ("and is tried again", "|| misses_ % kLingerRetry == 0", "", "Linger.Stops*"),
+        ("and is tried again", "&& misses_ % kLingerRetry != 0", "", "Linger.Stops*"),
+        ("on another stream", "if (misses_ > 1)", "if (false)", "Linger.Leaves*"),
+        ("but not after one miss", "if (misses_ > 1)", "if (misses_ > 0)", "Linger.Leaves*"),
         ("an interruption stops it", "interrupted ? kLingerMisses", "false ? kLingerMisses", "Priority.AServerIsNoSlower*"),
     ],
     "load_estimator.h": [

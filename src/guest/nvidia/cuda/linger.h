@@ -7,9 +7,9 @@
 
 namespace gpuslice::guest::nvidia {
 
-/// Keeps a context on the device for a moment after its work, with memory barriers on a stream of its own. Unlike a
+/// Keeps a context on the device for a moment after its work, with memory barriers on a spare stream. Unlike a
 /// kernel, they need no module, memory or multiprocessor. The context must be current in each call, and takes the
-/// stream with it when it is destroyed.
+/// streams with it when it is destroyed.
 class Linger {
  public:
   Linger();
@@ -22,7 +22,7 @@ class Linger {
   static constexpr unsigned kBarriers = 255;
 
   sched::LingerPredictor predictor_;
-  CUstream own_ = nullptr;
+  std::array<CUstream, sched::kLingerStreams> spares_{};
   CUevent launch_ended_ = nullptr;
   std::array<CUstreamBatchMemOpParams, kBarriers> barriers_{};
 };
