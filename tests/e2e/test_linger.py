@@ -5,7 +5,7 @@ import time
 import pytest
 from harness import python
 
-BARRIERS_EACH = 255
+BARRIERS_EACH = 510
 #: For each line of input, it launches a while and says how many barriers the test driver has been given.
 DECODER = """
     import sys, time

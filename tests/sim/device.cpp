@@ -9,7 +9,7 @@ namespace {
 // context does L - 45 us of work.
 constexpr Duration kSwitch = 155us;
 constexpr Duration kRestore = 45us;
-constexpr Duration kLinger = 140us;
+constexpr Duration kLinger = 280us;
 constexpr Duration kCpuQuantum = 200us;
 
 }  // namespace

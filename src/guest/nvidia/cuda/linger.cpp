@@ -19,7 +19,7 @@ void Linger::after(CUstream stream, Duration cost) {
   CUstream spare = spares_[predictor_.stream()];
   driver.cuEventRecord(launch_ended_, stream);
   driver.cuStreamWaitEvent(spare, launch_ended_, 0);
-  driver.cuStreamBatchMemOp_v2(spare, kBarriers, barriers_.data(), 0);
+  for (int batch = 0; batch < kBatches; ++batch) driver.cuStreamBatchMemOp_v2(spare, kBarriers, barriers_.data(), 0);
 }
 
 }  // namespace gpuslice::guest::nvidia

@@ -20,6 +20,8 @@ class Linger {
  private:
   /// The most that one call takes. On an H200 they last 140 us, and cost the host 9 us.
   static constexpr unsigned kBarriers = 255;
+  /// With one, a Python decoder comes too late for one token in twenty. A third gains nothing that shows.
+  static constexpr int kBatches = 2;
 
   sched::LingerPredictor predictor_;
   std::array<CUstream, sched::kLingerStreams> spares_{};
