@@ -1,6 +1,7 @@
 #include "sched/scheduler.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace gpuslice::sched {
 namespace {
@@ -35,8 +36,11 @@ Duration Scheduler::observe(Time now, const Sample& sample) {
 
 Duration Scheduler::charge(const Sample& sample) {
   // With nobody else at work it must be present. If samples say otherwise, a cap cannot rest on them.
-  if (sample.present && (*sample.present || !peers_.any_active))
-    trust_ += ((*sample.present ? 1 : 0) - trust_) * ratio(sample.elapsed, sample.elapsed + kTrustMemory);
+  // A neighbour that has just begun does not show yet, so an absence is judged one sample late.
+  const bool alone = !peers_.any_active;
+  const Duration missed = std::exchange(missed_alone_, alone && sample.present == false ? sample.elapsed : Duration{});
+  if (alone) trust_ -= trust_ * ratio(missed, missed + kTrustMemory);
+  if (sample.present == true) trust_ += (1 - trust_) * ratio(sample.elapsed, sample.elapsed + kTrustMemory);
   if (plan_.presence_for && sample.busy) blind_ = !sample.present || trust_ < kLeastTrust;
   if (plan_.presence_for && !blind_) {
     const Duration used = sample.present.value_or(false) ? sample.elapsed : Duration{};

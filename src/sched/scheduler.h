@@ -124,6 +124,8 @@ class Scheduler {
   double share_ = 1;
   /// How often samples find it present when it is. It must be seen once before it is trusted.
   double trust_ = std::nextafter(kLeastTrust, 0.0);
+  /// The length of the last sample, if it found the process absent with no neighbour at work.
+  Duration missed_alone_{};
   /// The last sample found nothing to do, and nothing has been launched since.
   bool idle_ = true;
   /// It has a time slice, and samples cannot tell whether it is on the device.

@@ -19,6 +19,7 @@ RULES = {
         ("presence is charged", "plan_.presence_for && !blind_", "false", "Accounts.AreTrueWhether*"),
         ("presence must be seen", "&& !blind_) {", ") {", "Cap.HoldsOnEither*"),
         ("and seen when it is certain", "|| trust_ < kLeastTrust", "", "Cap.HoldsWhenSamples*"),
+        ("but a neighbour has time to show", "if (alone) trust_", "trust_", "Accounts.LeaveOut*"),
         ("a switch is not charged", "? kSwitchIn :", "? Duration{} :", "Accounts.LeaveOut*"),
         ("a blind cap is charged most", "(unequal ? 0 : peers_.lower_load)", "peers_.lower_load", "Cap.HoldsForAHigher*"),
         ("a blind minimum is charged least", "unequal && peers_.higher_active", "false", "Minimum.HoldsForAProcess*"),
