@@ -24,6 +24,10 @@ class LingerPredictor {
     return true;
   }
 
+  /// Whether a launch that came in time is still due to be running. What was left of the lingering runs beside it,
+  /// and would make a test of presence fail.
+  [[nodiscard]] bool bridging(Time now) const { return misses_ == 0 && now < due_; }
+
   /// The spare stream to linger on, and the one that lingered last.
   [[nodiscard]] size_t stream() const { return stream_; }
 

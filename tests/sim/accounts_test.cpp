@@ -24,8 +24,8 @@ TEST(Accounts, AreTrueBesideKernelsThatCannotBeHeld) {
 
 TEST(Accounts, LeaveOutTheTimeOfSwitching) {
   for (const Duration think : {20us, 150us, 300us}) {  // lingering does not bridge the last
-    const Result got = measure({{{1, 300us, 10us, think, 20, 6ms, 6ms}, kHigh}, {kLongKernels}});
-    EXPECT_NEAR(got[1].charged, got[1].share, 3);
+    const Result got = measure({{{1, 300us, 10us, think, 20, 6ms, 6ms}, kHigh}, {kLongKernels}}, Driver::kHonours, 40s);
+    EXPECT_NEAR(got[1].charged, got[1].share, 1.5);
   }
 }
 

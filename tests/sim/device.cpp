@@ -22,6 +22,7 @@ Device::Device(Driver driver, size_t contexts, Time now)
 
 void Device::submit(size_t context, Duration work) {
   if (context == current_ && dry()) slice_ends_at_ = now_ + contexts_[context].time_slice;
+  if (lingering(context)) barriers_end_at_ = now_ + contexts_[context].linger;
   contexts_[context].in_flight += work;
   contexts_[context].linger = {};
   schedule();
@@ -57,7 +58,8 @@ void Device::advance(Time now) {
 }
 
 bool Device::present(size_t context, Duration span) const {
-  return context == current_ && now_ >= switched_in_at_ && (now_ + span < slice_ends_at_ || !next_pending());
+  return context == current_ && now_ >= std::max(switched_in_at_, barriers_end_at_) &&
+         (now_ + span < slice_ends_at_ || !next_pending());
 }
 
 std::optional<size_t> Device::next_pending() const {

@@ -34,7 +34,7 @@ class Device {
 
   [[nodiscard]] Duration in_flight(size_t context) const { return contexts_[context].in_flight; }
   [[nodiscard]] Duration done(size_t context) const { return contexts_[context].done; }
-  /// Whether the context is on the device, and will still be after `span`.
+  /// Whether a test finds the context on the device, now and after `span`.
   [[nodiscard]] bool present(size_t context, Duration span) const;
   [[nodiscard]] bool idle() const { return in_flight(current_) == Duration{}; }
 
@@ -58,6 +58,8 @@ class Device {
   Time switched_in_at_;
   Time works_from_;
   Time slice_ends_at_;
+  /// What is left of lingering runs beside the next work, and a test of presence waits behind it.
+  Time barriers_end_at_ = kLongAgo;
 };
 
 }  // namespace gpuslice::sim

@@ -162,7 +162,7 @@ void Simulation::sample(Process& process) {
   sample.busy = sample.in_flight > Duration{} && !missed;
   sample.busy_for =
       sample.elapsed * ((std::exchange(process.was_busy, sample.busy) ? 1 : 0) + (sample.busy ? 1 : 0)) / 2;
-  if (sample.busy && plan.presence_for && process.spec.sees_presence)
+  if (sample.busy && plan.presence_for && process.spec.sees_presence && !process.linger.bridging(now_))
     sample.present = uniform(0, 1) >= process.spec.false_absence &&
                      device_.present(process.context, std::max(*plan.presence_for - kRoundTrip, Duration{}));
   if (sample.busy || sample.launched) process.worked_at = now_;

@@ -121,6 +121,7 @@ RULES = {
         ("and is tried again", "&& misses_ % kLingerRetry != 0", "", "Linger.Stops*"),
         ("on another stream", "if (misses_ > 1)", "if (false)", "Linger.Leaves*"),
         ("but not after one miss", "if (misses_ > 1)", "if (misses_ > 0)", "Linger.Leaves*"),
+        ("presence is not tested behind it", "misses_ == 0 && now < due_", "now < kLongAgo", "Accounts.AreTrueWhether*"),
         ("an interruption stops it", "interrupted ? kLingerMisses", "false ? kLingerMisses", "Priority.AServerIsNoSlower*"),
     ],
     "load_estimator.h": [

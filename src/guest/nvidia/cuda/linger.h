@@ -16,6 +16,7 @@ class Linger {
 
   /// A launch of `cost` has just gone onto `stream`, which is not being captured.
   void after(CUstream stream, Duration cost);
+  [[nodiscard]] bool bridging() const { return predictor_.bridging(Clock::now()); }
 
  private:
   /// The most that one call takes. On an H200 they last 140 us, and cost the host 9 us.

@@ -89,6 +89,8 @@ std::optional<bool> StreamQueue::present(Duration span, size_t busy_queues) noex
   return guarded<std::optional<bool>>(std::nullopt, [&]() -> std::optional<bool> {
     const std::scoped_lock lock(shared_.calls);
     if (!alive_ || closing()) return std::nullopt;
+    const auto linger = shared_.lingers.find(context_);
+    if (linger != shared_.lingers.end() && linger->second.bridging()) return std::nullopt;
     const DriverScope scope(context_);
     const std::optional<bool> present = shared_.presences[context_].holds_for(span, busy_queues);
     // If the work has ended meanwhile, the event may only have been queued behind it.
