@@ -89,18 +89,18 @@ def _round(rig: Rig) -> dict[str, Json]:
                 worker.set(**DEFAULTS | own)
             rows |= {f"{case}: {' + '.join(pair)}": measure(sliced, pair) for pair in some}
             if case == "priority":
-                rows["priority: an eager server over itself"] = _over_itself(sliced, MAIN[0], rig.seconds)
+                rows["priority: an eager server, in turn"] = _in_turn(bare, sliced, MAIN[0], rig.seconds / 5)
     return rows
 
 
-def _over_itself(workers: list[Worker], pair: Pair, seconds: float) -> Json:
-    """One process, alone and beside training in turn, which leaves out how processes and moments differ."""
-    jobs = list(zip(workers, pair, strict=True))
-    ratios = [
-        together(jobs, seconds / 5, 0.3)[0].mean_ms() / together(jobs[:1], seconds / 5, 0.1)[0].mean_ms()
-        for _ in range(3)
-    ]
-    return {"mean": median(ratios)}
+def _in_turn(bare: list[Worker], sliced: list[Worker], pair: Pair, seconds: float) -> Json:
+    """The server's mean, over its mean alone on the bare driver a moment before: a host's speed drifts."""
+    ratios: dict[str, list[float]] = defaultdict(list)
+    for _ in range(5):
+        alone = together([(bare[0], pair[0])], seconds, 0.05)[0].mean_ms()
+        for name, workers, settle in (("mean", sliced, 0.3), ("mean_alone", sliced[:1], 0.1), ("mean_bare", bare, 0.1)):
+            ratios[name].append(together(list(zip(workers, pair, strict=False)), seconds, settle)[0].mean_ms() / alone)
+    return {name: median(each) for name, each in ratios.items()}
 
 
 def _row(pair: Pair, alone: dict[str, Run], device_ms: dict[str, float], server: Run, training: Run) -> Json:
