@@ -89,11 +89,11 @@ def _round(rig: Rig) -> dict[str, Json]:
                 worker.set(**DEFAULTS | own)
             rows |= {f"{case}: {' + '.join(pair)}": measure(sliced, pair) for pair in some}
             if case == "priority":
-                rows["priority: an eager server, in turn"] = _in_turn(bare, sliced, MAIN[0], rig.seconds / 5)
+                rows["priority: an eager server, in turn"] = _eager_means(bare, sliced, MAIN[0], rig.seconds / 5)
     return rows
 
 
-def _in_turn(bare: list[Worker], sliced: list[Worker], pair: Pair, seconds: float) -> Json:
+def _eager_means(bare: list[Worker], sliced: list[Worker], pair: Pair, seconds: float) -> Json:
     """The server's mean, over its mean alone on the bare driver a moment before: a host's speed drifts."""
     ratios: dict[str, list[float]] = defaultdict(list)
     for _ in range(5):
