@@ -16,7 +16,7 @@ class Pattern {
   [[nodiscard]] std::optional<size_t> first_difference(Buffer& buffer, size_t size) const;
 
  private:
-  std::span<const std::byte> piece(size_t offset, size_t end, std::vector<uint32_t>& room) const;
+  std::span<const std::byte> piece(size_t offset, size_t end, std::vector<Word>& room) const;
 
   std::optional<Word> word_;
   uint32_t mask_;

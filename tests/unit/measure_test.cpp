@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 
@@ -57,6 +58,16 @@ RC_GTEST_PROP(Pattern, FindsTheOneByteThatChanged, ()) {
   byte[0] ^= std::byte{0x10};
   buffer->put(place, byte);
   RC_ASSERT(pattern.first_difference(*buffer, size).value_or(size) == place);
+}
+
+TEST(Pattern, NoTwoPlacesHoldTheSameValue) {
+  std::vector<uint32_t> values(9 * kMiB / sizeof(uint32_t));  // it is made in smaller pieces
+  const std::span bytes = std::as_writable_bytes(std::span(values));
+  const auto buffer = host_route()->allocate(kHost, kHost, bytes.size());
+  Pattern(std::nullopt).fill(*buffer, bytes.size());
+  buffer->get(0, bytes);
+  std::ranges::sort(values);
+  EXPECT_EQ(std::ranges::adjacent_find(values), values.end());
 }
 
 TEST(Pci, ReadsTheKernelsTopology) {
